@@ -18,7 +18,8 @@ from aliquot._cli.adhoc import size_mib
 from aliquot._core.base import AliquotError
 from aliquot._gpu import mps_setup
 from aliquot._gpu.mps_control import MpsError
-from aliquot._gpu.nvml import Card, Nvml
+from aliquot._gpu.nvml import Nvml
+from aliquot._gpu.reading import Card
 from aliquot._gpu.survey import Survey
 
 

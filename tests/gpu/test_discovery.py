@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from aliquot._gpu.mps_setup import MpsSetup
-from aliquot._gpu.nvml import Card, Reading
+from aliquot._gpu.reading import Card, Reading
 from aliquot._gpu.survey import Survey
 from tests.support import driver as nvml
 from tests.support.definitions import container, share, whole

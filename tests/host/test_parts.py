@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aliquot._core.spec import ContainerSpec
-from aliquot._gpu.nvml import Card, Reading
+from aliquot._gpu.reading import Card, Reading
 from aliquot._host import frames
 from aliquot._host.engine import docker, holder_image
 from aliquot._host.engine.blueprint import Blueprint

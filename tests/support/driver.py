@@ -9,13 +9,15 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.mig import MigState
 from tests.support.needs import eventually, need, need_program
 
 SOURCES = Path(__file__).parent / "standins"
 L40S = {"name": "NVIDIA L40S", "total": 46068, "reserved": 609}
 L40S_OFFERED_MIB = 46068 - 609 - 64
 DRIVER_VERSION = "580.65.06"
-NOT_SUPPORTED, DRIVER_NOT_LOADED, GPU_IS_LOST, UNKNOWN = 3, 9, 15, 999
+NOT_SUPPORTED, NO_PERMISSION, DRIVER_NOT_LOADED, GPU_IS_LOST = 3, 4, 9, 15
+RESET_REQUIRED, IN_USE, UNKNOWN = 16, 19, 999
 
 
 def uuid_of(index):
@@ -46,6 +48,7 @@ class Driver:
         self.home = workspace.root / "driver"
         self.home.mkdir()
         self.nvml_file = self.home / "nvml"
+        self.mig = MigState(self.nvml_file)
         self.unit_pipes = workspace.root / "unit" / "pipes"
         self.control_program = workspace.bin / "nvidia-cuda-mps-control"
         workspace.env |= {

@@ -1,9 +1,10 @@
-"""GPU models that can be simulated, with the memory that their drivers report."""
+"""GPU models for simulation and planning, with the figures that their drivers report."""
 
 import hashlib
 import re
 
 from aliquot._core.base import AliquotError, Frozen
+from aliquot._core.geometry import Geometry, Profile
 from aliquot._core.machine import MPS_SERVER_MIB, Device
 
 MAX_SIMULATED_GPUS = 64
@@ -13,11 +14,44 @@ class Model(Frozen, frozen=True):
     name: str
     total_mib: int
     reserved_mib: int  # 512 stands in where no reading has been published
+    geometry: Geometry | None = None
 
     @property
     def usable_mib(self) -> int:
         return self.total_mib - self.reserved_mib
 
+
+def _sevenths(*sizes: tuple[int, int]) -> Geometry:
+    """From the named GB and the real MiB of one, two, four and eight memory slots."""
+    (gb1, mib1), (gb2, mib2), (gb4, mib4), (gb8, mib8) = sizes
+    return Geometry(
+        (
+            Profile(f"1g.{gb1}gb", 19, 1, 1, tuple(range(7)), 7, mib1),
+            Profile(f"1g.{gb1}gb+me", 20, 1, 1, tuple(range(7)), 1, mib1),
+            Profile(f"1g.{gb2}gb", 15, 1, 2, (0, 2, 4, 6), 4, mib2),
+            Profile(f"2g.{gb2}gb", 14, 2, 2, (0, 2, 4), 3, mib2),
+            Profile(f"3g.{gb4}gb", 9, 3, 4, (0, 4), 2, mib4),
+            Profile(f"4g.{gb4}gb", 5, 4, 4, (0,), 1, mib4),
+            Profile(f"7g.{gb8}gb", 0, 7, 8, (0,), 1, mib8),
+        )
+    )
+
+
+_A30 = Geometry(
+    (
+        Profile("1g.6gb", 14, 1, 1, (0, 1, 2, 3), 4, 5952),
+        Profile("1g.6gb+me", 21, 1, 1, (0, 1, 2, 3), 1, 5952),
+        Profile("2g.12gb", 5, 2, 2, (0, 2), 2, 11968),
+        Profile("2g.12gb+me", 6, 2, 2, (0, 2), 1, 11968),
+        Profile("4g.24gb", 0, 4, 4, (0,), 1, 24000),
+    )
+)
+_A100_40 = _sevenths((5, 4864), (10, 9856), (20, 19968), (40, 40192))
+_A100_80 = _sevenths((10, 9728), (20, 19968), (40, 40192), (80, 80640))
+_H100_80 = _sevenths((10, 9984), (20, 20096), (40, 40448), (80, 81152))
+_H100_NVL = _sevenths((12, 11008), (24, 22144), (47, 47488), (94, 95360))
+_H200 = _sevenths((18, 16384), (35, 33280), (71, 71424), (141, 143360))
+_B200 = _sevenths((23, 20992), (45, 45312), (90, 91648), (180, 182784))
 
 MODELS = {
     "T4": Model("Tesla T4", 15360, 448),
@@ -27,12 +61,13 @@ MODELS = {
     "RTX4090": Model("NVIDIA GeForce RTX 4090", 24564, 512),
     "V100-16GB": Model("Tesla V100-SXM2-16GB", 16384, 512),
     "V100-32GB": Model("Tesla V100-SXM2-32GB", 32768, 512),
-    "A100-40GB": Model("NVIDIA A100-SXM4-40GB", 40960, 518),
-    "A100-80GB": Model("NVIDIA A100-SXM4-80GB", 81920, 512),
-    "H100-80GB": Model("NVIDIA H100 80GB HBM3", 81559, 480),
-    "H100-NVL": Model("NVIDIA H100 NVL", 95830, 512),
-    "H200": Model("NVIDIA H200", 143771, 614),
-    "B200": Model("NVIDIA B200", 183359, 728),
+    "A30": Model("NVIDIA A30", 24576, 512, _A30),
+    "A100-40GB": Model("NVIDIA A100-SXM4-40GB", 40960, 518, _A100_40),
+    "A100-80GB": Model("NVIDIA A100-SXM4-80GB", 81920, 512, _A100_80),
+    "H100-80GB": Model("NVIDIA H100 80GB HBM3", 81559, 480, _H100_80),
+    "H100-NVL": Model("NVIDIA H100 NVL", 95830, 512, _H100_NVL),
+    "H200": Model("NVIDIA H200", 143771, 614, _H200),
+    "B200": Model("NVIDIA B200", 183359, 728, _B200),
 }
 
 

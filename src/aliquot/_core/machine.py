@@ -1,23 +1,66 @@
 """What a machine offers, as its backend last saw it."""
 
-from typing import Literal
+import hashlib
+from typing import Literal, get_args
 
-from aliquot._core.base import Frozen
+from aliquot._core.base import AliquotError, Frozen
+from aliquot._core.geometry import Geometry, Position
 from aliquot._core.spec import Transport
 
 # The MPS server keeps a context of its own on each card that it serves.
 MPS_SERVER_MIB = 64
+MAX_SHARERS_PER_CARD = 48  # MPS's client limit
 
 RESERVED_PORTS: tuple[tuple[Transport, int], ...] = tuple(
     ("tcp", port) for port in (22, 2375, 2376, 51678, 51679, 51680)
 )
 
+MigStrategy = Literal["none", "single", "mixed"]
+MIG_STRATEGIES: tuple[MigStrategy, ...] = get_args(MigStrategy)
+
+
+def parse_mig_strategy(text: str, setting: str) -> MigStrategy:
+    for strategy in MIG_STRATEGIES:
+        if strategy == text.lower():
+            return strategy
+    choices = ", ".join(MIG_STRATEGIES)
+    raise AliquotError(f"{setting}: there is no strategy {text!r}. Choose from {choices}.")
+
+
+class Seat(Frozen, frozen=True):
+    """Names a slice by where it is. Unlike its UUID, that is known before it is cut."""
+
+    card_id: str
+    position: Position
+
+    @property
+    def name(self) -> str:
+        return f"{self.card_id}/{self.position.profile}@{self.position.start}"
+
+    @property
+    def simulated_uuid(self) -> str:
+        return f"MIG-simulated-{hashlib.sha256(self.name.encode()).hexdigest()[:12]}"
+
+
+class Slice(Frozen, frozen=True):
+    card_id: str
+    profile: str
+    start: int | None  # the driver tells only root
+    max_sharers: int
+    on_demand: bool = False  # Aliquot cut it, and so may merge it away
+    planned: bool = False  # granted, and yet to be cut
+    used_outside: bool = False
+
+
+def _gpu_label(index: int, *, simulated: bool) -> str:
+    return f"{'simulated ' if simulated else ''}GPU {index}"
+
 
 class Device(Frozen, frozen=True):
-    """Something that can be granted, named by its UUID."""
+    """Something that can be granted, named by its UUID: a card or a slice of one."""
 
     id: str
-    index: int
+    index: int  # of the card
     model: str
     memory_mib: int | None  # what containers can have; None if the driver does not say
     outside_mib: int = 0  # held by processes that are not Aliquot's
@@ -25,6 +68,26 @@ class Device(Frozen, frozen=True):
     withheld: str | None = None  # why it is not handed out at all
     whole_only: str | None = None  # why it is never shared
     sharing_fault: str | None = None  # why it takes no new shares just now
+    remark: str | None = None
+    slice: Slice | None = None
+
+    @property
+    def profile(self) -> str | None:
+        return self.slice.profile if self.slice else None
+
+    @property
+    def seat(self) -> Seat | None:
+        if self.slice is None or self.slice.start is None:
+            return None
+        return Seat(self.slice.card_id, Position(self.slice.profile, self.slice.start))
+
+    @property
+    def has_uuid(self) -> bool:
+        return self.simulated or not (self.slice and self.slice.planned)
+
+    @property
+    def max_sharers(self) -> int:
+        return self.slice.max_sharers if self.slice else MAX_SHARERS_PER_CARD
 
     @property
     def is_shareable(self) -> bool:
@@ -36,7 +99,48 @@ class Device(Frozen, frozen=True):
 
     @property
     def label(self) -> str:
-        return f"{'simulated ' if self.simulated else ''}GPU {self.index}"
+        card = _gpu_label(self.index, simulated=self.simulated)
+        if self.slice is None:
+            return card
+        return f"{card} slice {self.seat.position if self.seat else self.profile}"
+
+
+class MigCard(Frozen, frozen=True):
+    """A card in MIG mode. Its slices are devices; the card itself is never granted."""
+
+    id: str
+    index: int
+    model: str
+    geometry: Geometry | None  # None if the driver does not say
+    simulated: bool = False
+    held_back_mib: int = 0  # of each slice, for its MPS server
+    uncuttable: str | None = None  # why no slice is cut on demand
+    whole_only: str | None = None  # why its slices are never shared
+    problem: str | None = None
+
+    @property
+    def label(self) -> str:
+        return _gpu_label(self.index, simulated=self.simulated)
+
+    def device(
+        self, uuid: str | None, profile: str, start: int | None, memory_mib: int | None = None
+    ) -> Device:
+        """One of its slices. With no UUID, one that is yet to be cut."""
+        known = self.geometry.profile(profile) if self.geometry else None
+        memory_mib = known.memory_mib if known else memory_mib
+        # NVIDIA lowers the client limit in proportion to the slice's compute.
+        compute = known.compute if known else 1
+        sharers = MAX_SHARERS_PER_CARD * compute // (self.geometry.compute if self.geometry else 8)
+        seat = Seat(self.id, Position(profile, start or 0))
+        return Device(
+            id=uuid or (seat.simulated_uuid if self.simulated else seat.name),
+            index=self.index,
+            model=self.model,
+            memory_mib=max(0, memory_mib - self.held_back_mib) if memory_mib else None,
+            simulated=self.simulated,
+            whole_only=self.whole_only,
+            slice=Slice(self.id, profile, start, sharers, on_demand=not uuid, planned=not uuid),
+        )
 
 
 class UserPolicy(Frozen, frozen=True):
@@ -55,6 +159,8 @@ class Machine(Frozen, frozen=True):
     architecture: str = "x86_64"
     reserved_ports: tuple[tuple[Transport, int], ...] = RESERVED_PORTS
     devices: tuple[Device, ...] = ()
+    mig_cards: tuple[MigCard, ...] = ()
+    mig_strategy: MigStrategy = "single"
     sharing_blockers: tuple[str, ...] = ()  # the capability gate's unmet conditions
     users: UserPolicy = UserPolicy()
     driver_version: str | None = None

@@ -8,7 +8,7 @@ import msgspec
 import yaml
 
 from aliquot._core.base import Frozen
-from aliquot._gpu.nvml import Card
+from aliquot._gpu.reading import Card
 
 KIND = "nvidia.com/gpu"
 DIRECTORIES = (Path("/etc/cdi"), Path("/var/run/cdi"))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import psutil
 
 from aliquot._core.machine import MPS_SERVER_MIB
-from aliquot._gpu.nvml import Card
+from aliquot._gpu.reading import Card
 
 
 def _name(pid: int) -> str | None:

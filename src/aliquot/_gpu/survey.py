@@ -9,7 +9,7 @@ from aliquot._core.base import Frozen
 from aliquot._core.catalogue import Model, simulated_devices
 from aliquot._core.machine import MPS_SERVER_MIB, Device
 from aliquot._gpu.mps_setup import MpsSetup
-from aliquot._gpu.nvml import Card, Reading
+from aliquot._gpu.reading import Card, Reading
 
 _OUTSIDE_UNIT = "not shared, since CUDA_VISIBLE_DEVICES in the MPS unit leaves it out"
 _TURNED_OFF = replace(

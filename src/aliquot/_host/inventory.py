@@ -13,8 +13,9 @@ from aliquot._core.base import AliquotError
 from aliquot._core.machine import Device, Machine, UserPolicy
 from aliquot._gpu import info_file, mps_setup
 from aliquot._gpu.mps_pool import MpsPool
-from aliquot._gpu.nvml import Nvml, Reading
+from aliquot._gpu.nvml import Nvml
 from aliquot._gpu.occupancy import Occupancy
+from aliquot._gpu.reading import Reading
 from aliquot._gpu.survey import Survey, simulated_reading
 from aliquot._host.engine.client import EngineInfo, Engines
 from aliquot._host.files import write_durably

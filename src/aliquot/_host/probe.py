@@ -8,9 +8,9 @@ from aliquot._gpu.cuda import OUT_OF_MEMORY, CudaError
 from aliquot._gpu.mps_control import MpsControl, MpsError
 from aliquot._gpu.mps_setup import MpsSetup
 from aliquot._gpu.mps_unit import UNIT
-from aliquot._gpu.nvml import Card
 from aliquot._gpu.probe_client import NoAnswerError, Patience, ProbeClient, probe_client
 from aliquot._gpu.probe_daemon import probe_daemon
+from aliquot._gpu.reading import Card
 from aliquot._gpu.survey import Survey
 from aliquot._host.doctor import Check
 

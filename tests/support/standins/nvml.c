@@ -1,5 +1,6 @@
 /* A stand-in libnvidia-ml. Every call reads its answer afresh from the `key=value` lines of
- * $STANDIN_NVML. The key `fail.<call>` or `gpu<N>.fail.<call>` makes a call return that code. */
+ * $STANDIN_NVML. The key `fail.<call>` or `gpu<N>.fail.<call>` makes a call return that code.
+ * The keys of a MIG slice begin with `gpu<N>.slice<start>.`. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,13 +9,18 @@
 #define MIB (1024ULL * 1024)
 enum { OK = 0, INSUFFICIENT_SIZE = 7, VERSION_MISMATCH = 25 };
 typedef uintptr_t device; /* the index plus one; 0 for a call about no device */
+#define CARD(handle) ((handle) & 0xff)
+#define START(handle) ((int)((handle) >> 8 & 0xff) - 1) /* -1 unless the handle is a slice's */
+#define SLICE(gpu, start) (CARD(gpu) | (device)((start) + 1) << 8)
 typedef struct { uint32_t version; uint64_t total, reserved, free, used; } memory_v2;
 typedef struct { uint32_t pid; uint64_t used; uint32_t gpu_instance, compute_instance; } process;
 
 static const char *text(device gpu, const char *key) {
     static __thread char line[512];
     char wanted[96];
-    if (gpu) snprintf(wanted, sizeof wanted, "gpu%d.%s=", (int)gpu - 1, key);
+    if (START(gpu) >= 0)
+        snprintf(wanted, sizeof wanted, "gpu%d.slice%d.%s=", (int)CARD(gpu) - 1, START(gpu), key);
+    else if (gpu) snprintf(wanted, sizeof wanted, "gpu%d.%s=", (int)gpu - 1, key);
     else snprintf(wanted, sizeof wanted, "%s=", key);
     FILE *file = fopen(getenv("STANDIN_NVML"), "r");
     const char *found = "";
@@ -37,6 +43,16 @@ static long number(device gpu, const char *key) { return atol(text(gpu, key)); }
     int function(device gpu, char *out, unsigned size) { \
         MAY_FAIL(gpu, key); snprintf(out, size, "%s", text(gpu, key)); return OK; }
 
+static void note_change(device gpu, const char *what, unsigned value) {
+    char path[512];
+    snprintf(path, sizeof path, "%s.changes", getenv("STANDIN_NVML"));
+    FILE *file = fopen(path, "a");
+    fprintf(file, "gpu%d.%s=%u\n", (int)CARD(gpu) - 1, what, value);
+    fclose(file);
+}
+
+#include "nvml_mig.c"
+
 int nvmlInitWithFlags(unsigned flags) { MAY_FAIL(0, "init"); return OK; }
 int nvmlShutdown(void) { return OK; }
 const char *nvmlErrorString(int code) { return "stand-in error"; }
@@ -53,30 +69,31 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, device *out) {
     return OK;
 }
 
-TEXT(nvmlDeviceGetUUID, "uuid")
-TEXT(nvmlDeviceGetName, "name")
+static TEXT(card_uuid, "uuid")
+static TEXT(card_name, "name")
+
+int nvmlDeviceGetUUID(device gpu, char *out, unsigned size) {
+    return (START(gpu) < 0 ? card_uuid : slice_uuid)(gpu, out, size);
+}
+
+int nvmlDeviceGetName(device gpu, char *out, unsigned size) {
+    return (START(gpu) < 0 ? card_name : slice_name)(gpu, out, size);
+}
+
 NUMBER(nvmlDeviceGetMinorNumber, "minor")
 NUMBER(nvmlDeviceGetVirtualizationMode, "virtualization")
 NUMBER(nvmlDeviceGetComputeMode, "compute_mode")
 
 int nvmlDeviceSetComputeMode(device gpu, unsigned mode) {
-    char path[512];
-    snprintf(path, sizeof path, "%s.changes", getenv("STANDIN_NVML"));
-    FILE *file = fopen(path, "a");
-    fprintf(file, "gpu%d.compute_mode=%u\n", (int)gpu - 1, mode);
-    return fclose(file);
-}
-
-int nvmlDeviceGetMigMode(device gpu, unsigned *current, unsigned *pending) {
-    MAY_FAIL(gpu, "mig");
-    *current = *pending = number(gpu, "mig");
+    note_change(gpu, "compute_mode", mode);
     return OK;
 }
 
 int nvmlDeviceGetMemoryInfo_v2(device gpu, memory_v2 *out) {
     MAY_FAIL(gpu, "memory");
     if (out->version != 0x02000028) return VERSION_MISMATCH;
-    out->total = number(gpu, "total") * MIB;
+    if (START(gpu) < 0 && is_mig_enabled(gpu)) NEEDS_ROOT;
+    out->total = (START(gpu) < 0 ? number(gpu, "total") : profile_at(gpu).mib) * MIB;
     out->reserved = number(gpu, "reserved") * MIB;
     out->used = number(gpu, "used") * MIB;
     out->free = out->total - out->reserved - out->used;

@@ -13,7 +13,7 @@ from aliquot._core.base import AliquotError
 from aliquot._core.records import Binding, Task
 from aliquot._core.spec import ContainerSpec, HealthCheck
 from aliquot._gpu.access import Access, confine
-from aliquot._gpu.nvml import Reading
+from aliquot._gpu.reading import Reading
 from aliquot._host.engine import calls, volumes
 from aliquot._host.engine.blueprint import Blueprint, Injection, container_name
 from aliquot._host.engine.client import Engine, EngineError

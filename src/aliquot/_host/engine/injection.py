@@ -5,7 +5,7 @@ from pathlib import Path
 
 from aliquot._core.base import AliquotError
 from aliquot._gpu import cdi
-from aliquot._gpu.nvml import Card, Reading
+from aliquot._gpu.reading import Card, Reading
 from aliquot._host.engine.blueprint import Injection
 from aliquot._host.engine.client import EngineInfo
 

@@ -1,0 +1,39 @@
+"""What reading cards and reading slices have in common. Every call blocks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+from aliquot._gpu.reading import GpuProcess
+
+MIB = 1024 * 1024
+# The process-list wrappers raise the second, which is not an NVMLError.
+ERRORS = (pynvml.NVMLError, getattr(pynvml, "NVMLLibraryMismatchError", pynvml.NVMLError))
+UNSUPPORTED = (pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound)
+
+
+def optional(call: Callable[..., Any], *arguments: object, **options: object) -> Any:
+    """None where the driver has no answer. A lost card is never just a missing answer."""
+    try:
+        return call(*arguments, **options)
+    except (pynvml.NVMLError_GpuIsLost, pynvml.NVMLError_ResetRequired):
+        raise
+    except ERRORS:
+        return None
+
+
+def memory_of(handle: object) -> Any:
+    return optional(pynvml.nvmlDeviceGetMemoryInfo, handle, version=pynvml.nvmlMemory_v2)
+
+
+def processes_on(handle: object) -> tuple[GpuProcess, ...]:
+    listings = (
+        pynvml.nvmlDeviceGetComputeRunningProcesses,
+        pynvml.nvmlDeviceGetGraphicsRunningProcesses,
+        pynvml.nvmlDeviceGetMPSComputeRunningProcesses,
+    )
+    used = {p.pid: p.usedGpuMemory for listing in listings for p in optional(listing, handle) or ()}
+    return tuple(
+        GpuProcess(pid, None if size is None else size // MIB) for pid, size in used.items()
+    )

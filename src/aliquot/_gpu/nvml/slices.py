@@ -1,0 +1,99 @@
+"""Reads a card's MIG mode and slices. Handles are reused, so none is kept. Every call blocks."""
+
+import ctypes
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import pynvml
+
+from aliquot._core.geometry import Geometry, Position
+from aliquot._gpu.nvml.calls import MIB, UNSUPPORTED, memory_of, optional, processes_on
+from aliquot._gpu.nvml.profiles import read_geometry
+from aliquot._gpu.reading import Mig, Slice
+
+MOST_INSTANCES = 64
+
+
+class GpuInstance(NamedTuple):
+    handle: object
+    id: int
+    position: Position
+
+
+def read_mig(card: object) -> Mig | None:
+    try:
+        modes = pynvml.nvmlDeviceGetMigMode(card)
+    except UNSUPPORTED:
+        return None
+    enabled, pending = (mode == pynvml.NVML_DEVICE_MIG_ENABLE for mode in modes)
+    if not enabled:
+        return Mig(enabled, pending, optional(read_geometry, card))
+    geometry, devices = None, _mig_devices(card)
+    try:
+        geometry = read_geometry(card)
+        instances = list(gpu_instances(card, geometry)) if geometry else []
+    except pynvml.NVMLError_NoPermission:
+        slices = tuple(_unplaced(handles, geometry) for handles in devices.values())
+        return Mig(enabled, pending, geometry, slices, privileged=False)
+    slices = tuple(
+        _slice(devices[one.id], one.position.profile, one.position.start)
+        for one in sorted(instances, key=lambda one: one.position.start)
+    )
+    return Mig(enabled, pending, geometry, slices)
+
+
+def gpu_instances(card: object, geometry: Geometry) -> Iterator[GpuInstance]:
+    for profile in geometry.profiles:
+        handles = (pynvml.c_nvmlGpuInstance_t * MOST_INSTANCES)()
+        count = ctypes.c_uint(MOST_INSTANCES)
+        pynvml.nvmlDeviceGetGpuInstances(card, profile.id, handles, ctypes.byref(count))
+        for handle in handles[: count.value]:
+            info = pynvml.nvmlGpuInstanceGetInfo(handle)
+            yield GpuInstance(handle, info.id, Position(profile.name, info.placement.start))
+
+
+def _mig_devices(card: object) -> defaultdict[int, list[object]]:
+    """The card's compute instances, by the id of their GPU instance."""
+    devices: defaultdict[int, list[object]] = defaultdict(list)
+    for index in range(optional(pynvml.nvmlDeviceGetMaxMigDeviceCount, card) or 0):
+        try:
+            handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, index)
+        except pynvml.NVMLError_NotFound:
+            continue
+        devices[pynvml.nvmlDeviceGetGpuInstanceId(handle)].append(handle)
+    return devices
+
+
+def _attributes(handle: object) -> Any:
+    return optional(pynvml.nvmlDeviceGetAttributes, handle)
+
+
+def _slice(handles: list[object], profile: str, start: int | None) -> Slice:
+    if not handles:
+        return Slice(None, profile, start)
+    memory, sizes = memory_of(handles[0]), _attributes(handles[0])
+    is_partial = bool(sizes) and sizes.computeInstanceSliceCount < sizes.gpuInstanceSliceCount
+    return Slice(
+        uuid=pynvml.nvmlDeviceGetUUID(handles[0]),
+        profile=profile,
+        start=start,
+        memory_mib=(memory.total - memory.reserved) // MIB if memory else None,
+        used_mib=memory.used // MIB if memory else 0,
+        processes=tuple(process for handle in handles for process in processes_on(handle)),
+        is_split=is_partial or len(handles) > 1,
+    )
+
+
+def _unplaced(handles: list[object], geometry: Geometry | None) -> Slice:
+    """Without root, a slice's profile has to be told from its name or its size."""
+    name = optional(pynvml.nvmlDeviceGetName, handles[0]) or ""
+    if " MIG " in name:
+        return _slice(handles, name.rpartition(" MIG ")[2].lower(), None)
+    sizes = _attributes(handles[0])
+    wanted = (sizes.gpuInstanceSliceCount, sizes.memorySizeMB) if sizes else None
+    profiles = geometry.profiles if geometry else ()
+    alike = (
+        profile.name for profile in profiles if (profile.compute, profile.memory_mib) == wanted
+    )
+    return _slice(handles, next(alike, "unknown"), None)

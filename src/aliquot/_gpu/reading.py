@@ -1,0 +1,89 @@
+"""What a driver says of the cards, and the little that Aliquot asks it to change."""
+
+from collections.abc import Collection
+from typing import Protocol
+
+from aliquot._core.base import AliquotError, Frozen
+from aliquot._core.geometry import Geometry, Layout, Position
+
+
+class GpuProcess(Frozen, frozen=True):
+    pid: int
+    memory_mib: int | None
+
+
+class Slice(Frozen, frozen=True):
+    """A GPU instance. CUDA can use it once it has a compute instance, which has the UUID."""
+
+    uuid: str | None
+    profile: str
+    start: int | None  # the driver tells only root
+    memory_mib: int | None = None
+    used_mib: int = 0
+    processes: tuple[GpuProcess, ...] = ()
+    is_split: bool = False  # its compute instances are smaller than it, and share its memory
+
+    @property
+    def position(self) -> Position | None:
+        return None if self.start is None else Position(self.profile, self.start)
+
+
+class Mig(Frozen, frozen=True):
+    enabled: bool
+    pending: bool  # the mode after the next reset
+    geometry: Geometry | None = None
+    slices: tuple[Slice, ...] = ()
+    privileged: bool = True  # without that, positions are unknown and nothing can be changed
+
+    @property
+    def layout(self) -> Layout:
+        return tuple(one.position for one in self.slices if one.position)
+
+
+class Card(Frozen, frozen=True):
+    uuid: str
+    index: int
+    name: str
+    usable_mib: int | None
+    used_mib: int = 0
+    minor: int | None = None
+    is_vgpu: bool = False
+    mig: Mig | None = None  # None if the card has no such mode
+    is_exclusive: bool = False
+    is_prohibited: bool = False
+    processes: tuple[GpuProcess, ...] = ()
+
+    @property
+    def in_mig_mode(self) -> bool:
+        return self.mig is not None and self.mig.enabled
+
+    @property
+    def slices(self) -> tuple[Slice, ...]:
+        return self.mig.slices if self.mig else ()
+
+
+class Reading(Frozen, frozen=True):
+    driver_version: str | None = None
+    cards: tuple[Card, ...] = ()
+    fault: str | None = None
+
+    def card(self, uuid: str) -> Card | None:
+        return next((card for card in self.cards if card.uuid == uuid), None)
+
+    def find(self, uuid: str) -> Card | Slice | None:
+        slices = (one for card in self.cards for one in card.slices if one.uuid == uuid)
+        return self.card(uuid) or next(slices, None)
+
+
+class MigError(AliquotError):
+    """A change to a card failed. The message says whether the card is as it was."""
+
+
+class Driver(Protocol):
+    async def read(self) -> Reading:
+        """Driver errors come back as the reading's fault."""
+
+    async def reshape(
+        self, card_uuid: str, remove: Collection[Position], add: Collection[Position]
+    ) -> None:
+        """Destroy and create slices, or undo what was done and raise MigError."""
