@@ -1,7 +1,12 @@
 import pytest
 
 from aliquot._core.base import AliquotError
-from aliquot._core.catalogue import MODELS, parse_simulation, simulated_devices
+from aliquot._core.catalogue import MODELS, parse_simulation
+from aliquot._gpu.simulation import Simulation
+
+
+def simulated_devices(models, machine):
+    return Simulation(models).offer(machine, "single").devices
 
 
 @pytest.mark.parametrize(

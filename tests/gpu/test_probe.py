@@ -7,6 +7,7 @@ import pytest
 from tests.support.cuda import add_cuda
 from tests.support.definitions import container, share
 from tests.support.driver import DRIVER_NOT_LOADED, uuid_of
+from tests.support.mig import A100_IN_MIG_MODE
 from tests.support.needs import eventually
 from tests.support.workspace import is_alive
 
@@ -49,6 +50,15 @@ def test_every_offered_card_is_probed_under_a_daemon_that_is_then_removed(worksp
     assert "sees 34 of 142 multiprocessors" in rows["probe-gpu-0-compute"]["detail"]
     assert [event[2] for event in cuda.events("started")] == [uuid_of(0), uuid_of(2)]
     assert not cuda.nvml_file.with_suffix(".changes").exists()
+    assert_nothing_is_left(workspace, cuda)
+
+
+def test_each_slice_is_probed_under_a_daemon_of_its_own(workspace, cuda):
+    cuda.set_cards(A100_IN_MIG_MODE)
+    cuda.mig.cut({0: "3g.20gb", 4: "3g.20gb"})
+    rows = probe(workspace, proved=True)
+    assert list(rows) == [f"probe-gpu-0-slice-{at}-{fact}" for at in (0, 4) for fact in FACTS]
+    assert [event[2] for event in cuda.events("started")] == list(cuda.mig.uuids().values())
     assert_nothing_is_left(workspace, cuda)
 
 

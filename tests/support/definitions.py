@@ -16,6 +16,12 @@ def container(script="sleep 300", *, name="main", image="host", gpu=None, **fiel
     return {key: value for key, value in (base | fields).items() if value is not None}
 
 
+def sliced(profile, script="sleep 300", *, gpu=None, **fields):
+    """A container that asks for one slice of the profile, or for `gpu` of that profile."""
+    labels = {"aliquot.mig-profile": profile}
+    return container(script, gpu=gpu or whole(), dockerLabels=labels, **fields)
+
+
 def variables(**values):
     return [{"name": name, "value": value} for name, value in values.items()]
 

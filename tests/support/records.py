@@ -1,11 +1,14 @@
 """Short ways to write the core's records."""
 
+from aliquot._core.catalogue import MODELS
 from aliquot._core.ledger import Ledger
-from aliquot._core.machine import Device, Machine
+from aliquot._core.machine import Device, Machine, Seat
 from aliquot._core.placement import place
 from aliquot._core.policy import BestFit
 from aliquot._core.records import Container, Instance, Refusal, Task
 from aliquot._core.spec import ContainerSpec, TaskSpec
+from aliquot._gpu.offer import Terms, make_offer
+from aliquot._gpu.reading import Card, Mig, Slice
 
 
 def card(index=0, memory_mib=10_000, **fields):
@@ -19,6 +22,19 @@ def instance(*cards, name="one", status="active", **fields):
 
 def ledger(*cards, **fields):
     return Ledger(instance(*cards, **fields))
+
+
+def mig_ledger(*layouts, model="A100-40GB", strategy="mixed", own=False, whole=(), **fields):
+    """A card in MIG mode for each layout, which maps starts to profiles."""
+    geometry = MODELS[model].geometry
+    cards, seats = [], []
+    for index, layout in enumerate(layouts):
+        slices = tuple(Slice(f"mig-{index}-{at}", name, at) for at, name in layout.items())
+        cards.append(Card(f"gpu-{index}", index, model, 1, mig=Mig(True, True, geometry, slices)))
+        seats += [Seat(f"gpu-{index}", one.position) for one in slices if own]
+    offer = make_offer(cards, Terms(strategy), seats)
+    devices = (*offer.devices, *whole)
+    return ledger(*devices, mig_cards=offer.mig_cards, mig_strategy=strategy, **fields)
 
 
 def member(name="main", *, image="image", **fields):

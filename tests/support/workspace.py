@@ -237,5 +237,14 @@ class Server:
     def gpus(self):
         return self.instance()["gpuDevices"]
 
+    def resources(self, kind="registered"):
+        """The instance's sets of ids, by resource name."""
+        listed = self.instance()[f"{kind}Resources"]
+        return {r["name"]: r["stringSetValue"] for r in listed if r["type"] == "STRINGSET"}
+
+    def gpu_ids(self, *containers, **fields):
+        """Start a task, and return the ids of its first container's GPUs."""
+        return self.running(self.run(*containers, **fields))["containers"][0]["gpuIds"]
+
     def can_share(self):
         return {"name": "ecs.capability.gpu-sharing-mps"} in self.instance()["attributes"]

@@ -2,15 +2,17 @@
 
 from aliquot._api import views
 from aliquot._control.state import State
-from aliquot._core import lifecycle
+from aliquot._core import lifecycle, slicing
 from aliquot._core.ledger import Ledger
-from aliquot._core.machine import Device
+from aliquot._core.machine import Device, Machine, MigCard, Slice
 from aliquot._core.records import Container, Task
 from aliquot._core.spec import ContainerSpec, Share
 
 
 def instance_view(ledger: Ledger) -> views.InstanceView:
-    instance, machine = ledger.instance, ledger.instance.machine
+    instance, machine = ledger.instance, ledger.machine
+    gpus = [_mig_card_view(ledger, card) for card in machine.mig_cards]
+    gpus += [_gpu_view(ledger, device) for device in machine.devices]
     return views.InstanceView(
         id=instance.id,
         name=machine.name,
@@ -19,7 +21,38 @@ def instance_view(ledger: Ledger) -> views.InstanceView:
         dry_run=machine.dry_run,
         sharing_blockers=list(machine.sharing_blockers),
         limits_plain_processes=machine.limits_plain_processes,
-        gpus=[_gpu_view(ledger, device) for device in machine.devices],
+        mig_strategy=machine.mig_strategy,
+        gpus=sorted(gpus, key=lambda gpu: gpu.index),
+    )
+
+
+def _mig_card_view(ledger: Ledger, card: MigCard) -> views.GpuView:
+    return views.GpuView(
+        id=card.id,
+        instance=ledger.instance.machine.name,
+        index=card.index,
+        model=card.model,
+        simulated=card.simulated,
+        mode="mig",
+        total_mib=None,
+        free_mib=0,
+        outside_mib=0,
+        problem=card.problem,
+        grants=[],
+        mig=views.MigView(
+            slots=(card.geometry.slots or None) if card.geometry else None,
+            profiles=card.geometry.names if card.geometry else [],
+            can_cut=[profile.name for profile in slicing.cuttable(ledger, card)],
+        ),
+    )
+
+
+def _slice_view(ledger: Ledger, part: Slice) -> views.SliceView:
+    geometry = next(c.geometry for c in ledger.machine.mig_cards if c.id == part.card_id)
+    profile = geometry.profile(part.profile) if geometry else None
+    size = (profile.size or None) if profile else None
+    return views.SliceView(
+        part.card_id, part.profile, part.start, size, part.on_demand, part.planned
     )
 
 
@@ -34,7 +67,7 @@ def _gpu_view(ledger: Ledger, device: Device) -> views.GpuView:
         total_mib=device.memory_mib,
         free_mib=0 if device.withheld else ledger.free_mib(device),
         outside_mib=device.outside_mib,
-        problem=device.why_no_shares,
+        problem=device.why_no_shares or device.remark,
         grants=[
             views.GrantView(
                 task_id=grant.task_id,
@@ -45,11 +78,12 @@ def _gpu_view(ledger: Ledger, device: Device) -> views.GpuView:
             )
             for grant in ledger.grants(device)
         ],
+        slice=_slice_view(ledger, device.slice) if device.slice else None,
     )
 
 
 def task_view(task: Task, state: State) -> views.TaskView:
-    labels = {d.id: d.label for d in state.ledgers[task.instance_id].instance.machine.devices}
+    machine = state.ledgers[task.instance_id].instance.machine
     return views.TaskView(
         id=task.id,
         cluster=task.cluster,
@@ -62,14 +96,22 @@ def task_view(task: Task, state: State) -> views.TaskView:
         stopped_reason=task.stop.reason if task.stop else None,
         exit_code=lifecycle.exit_code(task),
         containers=[
-            _container_view(spec, container, labels)
+            _container_view(spec, container, machine)
             for spec, container in zip(task.spec.containers, task.containers, strict=True)
         ],
     )
 
 
+def _labels(container: Container, machine: Machine) -> list[str]:
+    """A seat names its slice even before it is cut, and after it has been merged away."""
+    labels = {device.id: device.label for device in machine.devices}
+    cards = {card.id: card.label for card in machine.mig_cards}
+    seated = [f"{cards.get(s.card_id, s.card_id)} slice {s.position}" for s in container.seats]
+    return seated or [labels.get(device_id, device_id) for device_id in container.device_ids]
+
+
 def _container_view(
-    spec: ContainerSpec, container: Container, labels: dict[str, str]
+    spec: ContainerSpec, container: Container, machine: Machine
 ) -> views.ContainerView:
     return views.ContainerView(
         name=spec.name,
@@ -77,7 +119,7 @@ def _container_view(
         status=container.phase.upper(),
         health=container.health.upper(),
         gpu_ids=list(container.device_ids),
-        gpus=[labels.get(device_id, device_id) for device_id in container.device_ids],
+        gpus=_labels(container, machine),
         share_mib=spec.gpu.memory_mib if isinstance(spec.gpu, Share) else None,
         ports=[
             views.PortView(b.container_port, b.host_port, b.transport) for b in container.bindings

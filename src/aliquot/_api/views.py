@@ -19,18 +19,37 @@ class GrantView(View, frozen=True):
     compute_percent: int | None
 
 
+class SliceView(View, frozen=True):
+    card_id: str
+    profile: str
+    start: int | None  # in memory slots; None where the driver does not say
+    size: int | None
+    on_demand: bool
+    planned: bool  # granted and yet to be cut, so its id is not a UUID
+
+
+class MigView(View, frozen=True):
+    slots: int | None
+    profiles: list[str]
+    can_cut: list[str]  # the profiles of which a task could have a slice cut just now
+
+
 class GpuView(View, frozen=True):
+    """A card or a slice. A card in the mode `mig` has no memory of its own; its slices follow."""
+
     id: str
     instance: str
     index: int
     model: str
     simulated: bool
-    mode: Literal["idle", "dedicated", "shared"]
+    mode: Literal["idle", "dedicated", "shared", "mig"]
     total_mib: int | None = msgspec.field(name="totalMiB")
     free_mib: int = msgspec.field(name="freeMiB")
     outside_mib: int = msgspec.field(name="outsideMiB")
     problem: str | None
     grants: list[GrantView]
+    slice: SliceView | None = None
+    mig: MigView | None = None
 
 
 class InstanceView(View, frozen=True):
@@ -41,6 +60,7 @@ class InstanceView(View, frozen=True):
     dry_run: bool
     sharing_blockers: list[str]
     limits_plain_processes: bool
+    mig_strategy: str
     gpus: list[GpuView]
 
 

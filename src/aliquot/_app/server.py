@@ -21,6 +21,7 @@ from aliquot._control.journal import Journal
 from aliquot._control.reconciler import Reconciler
 from aliquot._control.scheduler import Scheduler
 from aliquot._core.base import AliquotError, Frozen
+from aliquot._core.machine import Machine
 from aliquot._core.policy import BestFit
 from aliquot._dryrun.backend import DryRunBackend, imaginary_machine
 from aliquot._ecs.context import Context, DryRunTemplate
@@ -88,16 +89,24 @@ def _endpoint(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if address.version == 6 else f"http://{host}:{port}"
 
 
-def _backend(settings: ServerSettings) -> tuple[Backend, DryRunTemplate | None]:
+def _backend(settings: ServerSettings, journal: Journal) -> tuple[Backend, DryRunTemplate | None]:
+    host = settings.host
     if settings.dry_run_nodes is None:
-        return HostBackend(settings.host), None
-    gpus, sharing = settings.host.simulated, settings.host.mps != "off"
+        return HostBackend(host), None
+    gpus = host.simulation.models
     log.info(
         "Dry run: no workload will start. Each instance has %s.",
         f"{len(gpus)} simulated GPU(s)" if gpus else "no GPU; --simulate 2xL4 adds some",
     )
-    template = DryRunTemplate(imaginary_machine("", gpus, sharing=sharing), gpus)
-    return DryRunBackend(settings.dry_run_nodes, gpus, sharing=sharing), template
+
+    def machine(name: str) -> Machine:
+        return imaginary_machine(
+            name, host.simulation, host.mig_strategy, sharing=host.mps != "off"
+        )
+
+    machines = [machine(f"dry-run-{number + 1}") for number in range(settings.dry_run_nodes)]
+    backend = DryRunBackend(machines, lambda instance: journal.state.ledgers[instance].machine)
+    return backend, DryRunTemplate(machine(""), host.simulation)
 
 
 async def _serve(
@@ -107,7 +116,7 @@ async def _serve(
     loop.set_default_executor(ThreadPoolExecutor(_WAITING_THREADS))
     loop.set_exception_handler(report_loop_error)
     registration.refuse_other_mode(journal, dry_run=settings.dry_run_nodes is not None)
-    backend, template = _backend(settings)
+    backend, template = _backend(settings, journal)
     scheduler = Scheduler(journal, BestFit())
     reconciler = Reconciler(journal, scheduler, backend)
     context = Context(journal, scheduler, version("aliquot"), template)

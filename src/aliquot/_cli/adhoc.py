@@ -12,10 +12,13 @@ from cyclopts import Parameter
 from aliquot._app.state_directory import absolute
 from aliquot._core.base import AliquotError
 from aliquot._core.confinement import is_reserved_variable
+from aliquot._core.geometry import is_profile_name
 from aliquot._core.spec import PLAIN_IMAGE
 from aliquot._ecs import quantities
 from aliquot._ecs import shapes as s
+from aliquot._ecs.rules.mig import PROFILE_HINT
 from aliquot._ecs.rules.walk import Document
+from aliquot._ecs.tags import MIG_PROFILE_LABEL
 
 # ECS wants some figure. A reservation is booked, and is no limit.
 _DEFAULT_RESERVATION_MIB = 128
@@ -34,6 +37,10 @@ class CommandOptions:
         int | None, Parameter(help="Cap the share at this percentage of the GPU's compute.")
     ] = None
     gpus: Annotated[str | None, Parameter(help="A number of whole GPUs, or all.")] = None
+    mig: Annotated[
+        str | None,
+        Parameter(help="A MIG slice, such as 1g.5gb. --gpus gives several; --gpu-memory, a share."),
+    ] = None
     image: Annotated[
         str | None, Parameter(help="Default: a plain process, in this directory and environment.")
     ] = None
@@ -86,6 +93,7 @@ def build_definition(options: CommandOptions, command: tuple[str, ...]) -> Docum
         memory=None if options.memory is None else size_mib(options.memory, "--memory"),
         memory_reservation=None if options.memory else _DEFAULT_RESERVATION_MIB,
         resource_requirements=_gpu(options),
+        docker_labels=None if options.mig is None else {MIG_PROFILE_LABEL: options.mig},
         port_mappings=[_port(text) for text in options.publish],
         mount_points=[mount for _, mount in mounts],
         # Or a program with no SIGTERM handler would sit out the stop timeout after Ctrl-C.
@@ -112,6 +120,10 @@ def _gpu(options: CommandOptions) -> list[s.ResourceRequirement] | None:
         raise AliquotError("--gpu-compute limits a share. Add --gpu-memory.")
     if percent is not None and not 1 <= percent <= 100:
         raise AliquotError(f"--gpu-compute: {percent} is out of range. Give 1 to 100.")
+    if options.mig is not None and not is_profile_name(options.mig.lower()):
+        raise AliquotError(f"--mig: {options.mig!r} is not a MIG profile. {PROFILE_HINT}")
+    if options.mig and (options.gpus or "").upper() == "ALL":
+        raise AliquotError("--mig needs a number of slices. Give that in --gpus, in place of all.")
     if options.gpu_memory is not None:
         memory = size_mib(options.gpu_memory, "--gpu-memory")
         share = s.NvidiaMpsAllocation(memory=memory, max_compute_percent=percent)
@@ -119,7 +131,7 @@ def _gpu(options: CommandOptions) -> list[s.ResourceRequirement] | None:
             s.ResourceRequirement(type="GPU", sharing_strategy=s.SharingStrategy(nvidia_mps=share))
         ]
     if options.gpus is None:
-        return None
+        return [s.ResourceRequirement(type="GPU", value="1")] if options.mig else None
     if options.gpus.upper() != "ALL" and not quantities.gpu_count(options.gpus):
         raise AliquotError(
             f"--gpus: {options.gpus!r} is not a count of whole GPUs. Give 1 or more, or all. "

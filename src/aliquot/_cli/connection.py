@@ -15,6 +15,7 @@ from aliquot._cli.client import Client
 from aliquot._cli.options import Target
 from aliquot._cli.output import say
 from aliquot._core.base import AliquotError
+from aliquot._core.machine import MigStrategy
 from aliquot._host import presence
 
 _IDLE_EXIT_S = "600"
@@ -60,17 +61,22 @@ def _key_for(endpoint: str, directory: StateDirectory, target: Target) -> Access
     )
 
 
-def connect_or_start(target: Target, simulate: str | None, cluster: str) -> Client:
+def connect_or_start(
+    target: Target, simulate: str | None, cluster: str, *, cuts_slices: bool
+) -> Client:
     directory = StateDirectory(target.state_dir)
     if not target.endpoint and not directory.running_server():
-        _start_server(directory, simulate, cluster)
+        _start_server(directory, simulate, cluster, "mixed" if cuts_slices else "single")
     return connect(target)
 
 
-def _start_server(directory: StateDirectory, simulate: str | None, cluster: str) -> None:
+def _start_server(
+    directory: StateDirectory, simulate: str | None, cluster: str, strategy: MigStrategy
+) -> None:
     idle_s = os.environ.get("ALIQUOT_IDLE_EXIT") or _IDLE_EXIT_S
     command = [sys.executable, "-P", "-m", "aliquot", "serve"]
     command += [f"--state-dir={directory.path}", f"--cluster={cluster}", f"--idle-exit={idle_s}"]
+    command += [f"--mig-strategy={strategy}"]
     command += [f"--simulate={simulate}"] if simulate else []
     directory.create()
     deadline, server = time.monotonic() + _START_TIMEOUT_S, None
@@ -91,9 +97,10 @@ def _start_server(directory: StateDirectory, simulate: str | None, cluster: str)
                 raise AliquotError(f"Cannot start a server. {last} (See {directory.server_log}.)")
         time.sleep(0.03)
     if server and server.pid == running.pid:
+        mixed = ", with the MIG strategy mixed" if strategy == "mixed" else ""
         say(
-            f"started a server in the background (process {running.pid}, {running.endpoint}). "
-            f"It leaves after {idle_s} s with nothing to do."
+            f"started a server in the background (process {running.pid}, {running.endpoint})"
+            f"{mixed}. It leaves after {idle_s} s with nothing to do."
         )
 
 

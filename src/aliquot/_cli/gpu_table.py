@@ -1,4 +1,4 @@
-"""Draws each GPU as a bar of its shares."""
+"""Draws each GPU as a bar of its shares or slices."""
 
 import itertools
 
@@ -9,6 +9,8 @@ from aliquot._api.views import GpuView, GrantView, InstanceView
 from aliquot._cli.output import printable
 
 BAR_WIDTH = 40
+_SLICE_BAR_WIDTH = 16
+_LAYOUT_WIDTH = 72  # room for a profile's name in one of eight slots
 SHORT_ID = 12
 _COLOURS = ("cyan", "magenta", "green", "yellow", "blue", "red")
 # Neighbours differ in texture too, so that the bar reads without colour.
@@ -34,7 +36,17 @@ def _instance_lines(
         title = f"{instance.name} in {instance.cluster}" + "".join(f", {r}" for r in remarks)
         lines.append(Text(printable(title), "bold underline"))
     for gpu in instance.gpus:
-        lines += _gpu_lines(gpu, glyphs)
+        if gpu.mig:
+            slices = [one for one in instance.gpus if one.slice and one.slice.card_id == gpu.id]
+            lines += _mig_card_lines(gpu, slices, glyphs)
+        elif not gpu.slice:
+            bar, room, legend = _usage(gpu, glyphs, BAR_WIDTH)
+            lines += [
+                _title(gpu),
+                Text.assemble("  ", bar, f"  {room}"),
+                *legend,
+                *_problems([gpu]),
+            ]
     if instance.sharing_blockers:
         state = "Sharing is off" if instance.gpus else "No GPUs"
         reasons = "; ".join(
@@ -44,11 +56,59 @@ def _instance_lines(
     return lines
 
 
-def _gpu_lines(gpu: GpuView, glyphs: tuple[str, str, str]) -> list[Text]:
+def _title(gpu: GpuView) -> Text:
+    return Text.assemble(
+        (f"GPU {gpu.index}", "bold"),
+        f"  {printable(gpu.model)}",
+        (" (simulated)" if gpu.simulated else "", "yellow"),
+        f"  {'MIG mode' if gpu.mig else gpu.mode}",
+    )
+
+
+def _problems(gpus: list[GpuView]) -> list[Text]:
+    problems = dict.fromkeys(gpu.problem for gpu in gpus)
+    return [Text(f"  {printable(problem)}", "red") for problem in problems if problem]
+
+
+def _mig_card_lines(
+    card: GpuView, slices: list[GpuView], glyphs: tuple[str, str, str]
+) -> list[Text]:
+    assert card.mig
+    lines = [_title(card)]
+    if card.mig.slots and all(gpu.slice and gpu.slice.start is not None for gpu in slices):
+        lines.append(Text.assemble("  ", _layout_bar(card.mig.slots, slices, glyphs[2])))
+    parts = [(gpu, gpu.slice) for gpu in slices if gpu.slice]
+    names = [p.profile if p.start is None else f"{p.profile} at {p.start}" for _, p in parts]
+    for name, (gpu, part) in zip(names, parts, strict=True):
+        bar, room, legend = _usage(gpu, glyphs, _SLICE_BAR_WIDTH)
+        origin = ", being cut" if part.planned else ", on demand" if part.on_demand else ""
+        name = printable(name).ljust(max(map(len, names)))
+        lines.append(Text.assemble(f"  {name}  ", bar, f"  {room}, {gpu.mode}{origin}"))
+        lines += [Text.assemble("  ", line) for line in legend]
+    if card.mig.can_cut:
+        lines.append(Text(f"  room for {printable(', '.join(card.mig.can_cut))}", "dim"))
+    return lines + _problems([card, *slices])
+
+
+def _layout_bar(slots: int, slices: list[GpuView], free_fill: str) -> Text:
+    """Each slice where it sits in the card's memory."""
+    bar, slot_width = Text(), _LAYOUT_WIDTH // slots
+    for gpu in slices:
+        assert gpu.slice
+        bar.append(free_fill * ((gpu.slice.start or 0) * slot_width - len(bar)), "dim")
+        inside = (gpu.slice.size or 1) * slot_width - 2
+        name = printable(gpu.slice.profile)[:inside].center(inside)
+        bar.append(f"[{name}]", "" if gpu.mode == "idle" else "reverse")
+    bar.append(free_fill * (slots * slot_width - len(bar)), "dim")
+    return bar
+
+
+def _usage(gpu: GpuView, glyphs: tuple[str, str, str], width: int) -> tuple[Text, str, list[Text]]:
+    """The bar, what is free, and a line for each part of the bar."""
     fills, outside_fill, free_fill = glyphs
     total = gpu.total_mib or 1
     parts = [
-        (grant.memory_mib or total, Text(fill, colour), _describe(grant))
+        (grant.memory_mib or total, Text(fill, colour), _describe(grant, gpu))
         for grant, fill, colour in zip(
             gpu.grants, itertools.cycle(fills), itertools.cycle(_COLOURS), strict=False
         )
@@ -60,25 +120,15 @@ def _gpu_lines(gpu: GpuView, glyphs: tuple[str, str, str]) -> list[Text]:
     bar, filled_mib = Text(), 0
     for size_mib, fill, _ in parts:
         filled_mib += size_mib
-        end = min(BAR_WIDTH, max(len(bar) + 1, round(BAR_WIDTH * filled_mib / total)))
+        end = min(width, max(len(bar) + 1, round(width * filled_mib / total)))
         bar.append(fill.plain * (end - len(bar)), fill.style)
-    bar.append(free_fill * (BAR_WIDTH - len(bar)), "dim")
+    bar.append(free_fill * (width - len(bar)), "dim")
     room = f"{gpu.free_mib} of {gpu.total_mib} MiB free" if gpu.total_mib else "size unknown"
-    title = Text.assemble(
-        (f"GPU {gpu.index}", "bold"),
-        f"  {printable(gpu.model)}",
-        (" (simulated)" if gpu.simulated else "", "yellow"),
-        f"  {gpu.mode}",
-    )
-    return [
-        title,
-        Text.assemble("  ", bar, f"  {room}"),
-        *(Text.assemble("  ", fill, f" {legend}") for _, fill, legend in parts),
-        *([Text(f"  {printable(gpu.problem)}", "red")] if gpu.problem else []),
-    ]
+    return bar, room, [Text.assemble("  ", fill, f" {legend}") for _, fill, legend in parts]
 
 
-def _describe(grant: GrantView) -> str:
-    size = f"{grant.memory_mib} MiB" if grant.memory_mib else "whole GPU"
+def _describe(grant: GrantView, gpu: GpuView) -> str:
+    whole = "whole slice" if gpu.slice else "whole GPU"
+    size = f"{grant.memory_mib} MiB" if grant.memory_mib else whole
     compute = f", {grant.compute_percent}% compute" if grant.compute_percent else ""
     return f"{size}{compute}  {grant.family}/{grant.container}  {grant.task_id[:SHORT_ID]}"

@@ -3,7 +3,9 @@
 from aliquot._app.state_directory import StateDirectory
 from aliquot._cli.options import MachineOptions
 from aliquot._core.catalogue import parse_simulation
+from aliquot._core.machine import parse_mig_strategy
 from aliquot._gpu import cdi
+from aliquot._gpu.simulation import simulate
 from aliquot._host.engine.client import candidate_sockets
 from aliquot._host.settings import HostSettings
 
@@ -11,9 +13,12 @@ from aliquot._host.settings import HostSettings
 def host_settings(options: MachineOptions) -> HostSettings:
     if options.engine:
         candidate_sockets(options.engine)  # refuses an address that cannot work
+    strategy = parse_mig_strategy(options.mig_strategy, "--mig-strategy")
+    models = () if options.simulate is None else parse_simulation(options.simulate)
     return HostSettings(
         state_directory=StateDirectory(options.state_dir).path,
-        simulated=() if options.simulate is None else parse_simulation(options.simulate),
+        simulation=simulate(models, strategy, options.mig_profile),
+        mig_strategy=strategy,
         mps=options.mps,
         engine=options.engine,
         cdi_directories=options.cdi_dir or cdi.DIRECTORIES,

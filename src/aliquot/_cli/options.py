@@ -35,6 +35,16 @@ class Target:
 class MachineOptions:
     state_dir: StateDir = None
     simulate: Simulate = None
+    mig_strategy: Annotated[
+        str,
+        Parameter(
+            help="none: offer no MIG slices. single: each slice counts as one GPU. "
+            "mixed: tasks name a profile, and slices are cut on demand."
+        ),
+    ] = "single"
+    mig_profile: Annotated[
+        str | None, Parameter(help="Start simulated GPUs full of these slices, such as 1g.5gb.")
+    ] = None
     mps: Annotated[
         Literal["auto", "systemd", "supervise", "off"],
         Parameter(

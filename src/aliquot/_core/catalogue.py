@@ -1,11 +1,9 @@
 """GPU models for simulation and planning, with the figures that their drivers report."""
 
-import hashlib
 import re
 
 from aliquot._core.base import AliquotError, Frozen
 from aliquot._core.geometry import Geometry, Profile
-from aliquot._core.machine import MPS_SERVER_MIB, Device
 
 MAX_SIMULATED_GPUS = 64
 
@@ -90,19 +88,3 @@ def parse_simulation(text: str) -> tuple[Model, ...]:
             )
         cards += [find_model(match[2], "--simulate")] * count
     return tuple(cards)
-
-
-def simulated_devices(models: tuple[Model, ...], machine: str) -> tuple[Device, ...]:
-    """Ids stay the same across restarts, and say that they are simulated wherever they appear."""
-
-    def device(index: int, model: Model) -> Device:
-        digest = hashlib.sha256(f"{machine}/{index}/{model.name}".encode()).hexdigest()
-        return Device(
-            f"GPU-simulated-{digest[:12]}",
-            index,
-            model.name,
-            model.usable_mib - MPS_SERVER_MIB,
-            simulated=True,
-        )
-
-    return tuple(device(index, model) for index, model in enumerate(models))

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
+from msgspec.structs import replace
+
 from aliquot._core.base import Frozen
-from aliquot._core.machine import Device
+from aliquot._core.machine import Device, Machine, MigCard, Seat
 from aliquot._core.records import Instance, Phase, Task
 from aliquot._core.spec import ContainerSpec, Share, Transport
 from aliquot._core.users import client_user
@@ -23,12 +25,12 @@ class Grant(Frozen, frozen=True):
         return gpu if isinstance(gpu, Share) else None
 
 
-def grants_of(task: Task) -> Iterator[tuple[str, Grant]]:
-    """The task's grants by device. Each lasts until its container's exit is confirmed."""
+def grants_of(task: Task) -> Iterator[tuple[str | Seat, Grant]]:
+    """The task's grants by device id and by seat. Each lasts until the exit is confirmed."""
     for spec, container in zip(task.spec.containers, task.containers, strict=True):
         if container.phase is not Phase.STOPPED:
-            for device_id in container.device_ids:
-                yield device_id, Grant(task.id, spec)
+            for place in container.device_ids + container.seats:
+                yield place, Grant(task.id, spec)
 
 
 class Ledger:
@@ -40,7 +42,8 @@ class Ledger:
         self._cpu_units = 0
         self._memory_mib = 0
         self._ports: Counter[tuple[Transport, int]] = Counter()
-        self._grants: dict[str, dict[tuple[str, str], Grant]] = {}
+        self._grants: dict[str | Seat, dict[tuple[str, str], Grant]] = {}
+        self._planned: tuple[Machine, Machine] | None = None  # as reported, and with the plans
         for task in tasks:
             self.update(task)
 
@@ -48,13 +51,16 @@ class Ledger:
         """Replace whatever an earlier version of the task held with what this one holds."""
         if earlier := self.tasks.pop(task.id, None):
             self._count(earlier, -1)
-            for device_id, grant in grants_of(earlier):
-                del self._grants[device_id][task.id, grant.container.name]
+            for place, grant in grants_of(earlier):
+                del self._grants[place][task.id, grant.container.name]
+                if not self._grants[place]:
+                    del self._grants[place]
         if not task.is_finished:
             self.tasks[task.id] = task
             self._count(task, +1)
-            for device_id, grant in grants_of(task):
-                self._grants.setdefault(device_id, {})[task.id, grant.container.name] = grant
+            for place, grant in grants_of(task):
+                self._grants.setdefault(place, {})[task.id, grant.container.name] = grant
+        self._planned = None
 
     def _count(self, task: Task, sign: int) -> None:
         self._cpu_units += sign * task.spec.booked_cpu_units
@@ -63,6 +69,37 @@ class Ledger:
             self._ports[port] += sign
             if not self._ports[port]:
                 del self._ports[port]
+
+    @property
+    def machine(self) -> Machine:
+        """The machine as it will be once every granted slice has been cut."""
+        reported = self.instance.machine
+        if not reported.mig_cards:
+            return reported
+        if self._planned is None or self._planned[0] is not reported:
+            devices = [device for device in reported.devices if device.slice is None]
+            for card in reported.mig_cards:
+                devices += self._with_plans(card, reported.slices_of(card))
+            devices.sort(key=lambda d: (d.index, d.seat.position.start if d.seat else 0))
+            self._planned = reported, replace(reported, devices=tuple(devices))
+        return self._planned[1]
+
+    def _with_plans(self, card: MigCard, slices: list[Device]) -> list[Device]:
+        granted = [seat for seat in self._grants if isinstance(seat, Seat)]
+        present = {device.seat for device in slices}
+        uncut = [s.position for s in granted if s.card_id == card.id and s not in present]
+        if not uncut or card.geometry is None or None in present:
+            return slices
+        spare = {d.seat.position: d for d in slices if d.seat and self.is_spare(d)}
+        needed = [d.seat.position for d in slices if d.seat and d.seat.position not in spare]
+        merged = [spare[p] for p in card.geometry.displaced(spare, needed + uncut)]
+        planned = [card.device(None, p.profile, p.start) for p in uncut]
+        return [device for device in slices if device not in merged] + planned
+
+    def is_spare(self, device: Device) -> bool:
+        """Whether it is a slice that may be merged away."""
+        part = device.slice
+        return bool(part and part.on_demand and not part.used_outside and not self.grants(device))
 
     @property
     def free_cpu_units(self) -> int:
@@ -77,13 +114,15 @@ class Ledger:
         return {*self._ports, *self.instance.machine.reserved_ports}
 
     def grants(self, device: Device) -> list[Grant]:
-        return list(self._grants.get(device.id, {}).values())
+        found = self._grants.get(device.id, {})
+        if seat := device.seat:
+            found = self._grants.get(seat, {}) | found
+        return list(found.values())
 
     def mode(self, device: Device) -> Mode:
-        grant = next(iter(self._grants.get(device.id, {}).values()), None)
-        if grant is None:
+        if not (grants := self.grants(device)):
             return "idle"
-        return "shared" if grant.share else "dedicated"
+        return "shared" if grants[0].share else "dedicated"
 
     def remaining_mib(self, device: Device) -> int:
         """Memory that is not granted. Outside processes play no part in this figure."""

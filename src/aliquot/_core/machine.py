@@ -131,7 +131,7 @@ class MigCard(Frozen, frozen=True):
         # NVIDIA lowers the client limit in proportion to the slice's compute.
         compute = known.compute if known else 1
         sharers = MAX_SHARERS_PER_CARD * compute // (self.geometry.compute if self.geometry else 8)
-        seat = Seat(self.id, Position(profile, start or 0))
+        seat = Seat(self.id, Position(profile, -1 if start is None else start))
         return Device(
             id=uuid or (seat.simulated_uuid if self.simulated else seat.name),
             index=self.index,
@@ -178,6 +178,9 @@ class Machine(Frozen, frozen=True):
     @property
     def offered_devices(self) -> list[Device]:
         return [device for device in self.devices if not device.withheld]
+
+    def slices_of(self, card: MigCard) -> list[Device]:
+        return [d for d in self.devices if d.slice and d.slice.card_id == card.id]
 
     @property
     def gpu_fault(self) -> str | None:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from aliquot._core.fit import Option
+from aliquot._core import slicing
+from aliquot._core.gpu_fit import Option
 from aliquot._core.spec import TaskSpec
 
 
@@ -18,10 +19,10 @@ class BestFit:
     def choose(self, spec: TaskSpec, options: Sequence[Option]) -> Option:
         def slack(option: Option) -> tuple[int, ...]:
             ledger = option.ledger
-            devices = ledger.instance.machine.offered_devices
+            devices = ledger.machine.offered_devices
             return (
                 sum(map(ledger.free_mib, option.devices)),
-                sum(map(ledger.free_mib, devices)),
+                sum(map(ledger.free_mib, devices)) + slicing.uncut_mib(ledger),
                 ledger.free_memory_mib,
                 ledger.free_cpu_units,
             )

@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import Literal
 
 from aliquot._core.base import Frozen
-from aliquot._core.machine import Machine
+from aliquot._core.machine import Machine, Seat
 from aliquot._core.spec import Pairs, TaskSpec, Transport
 
 Health = Literal["unknown", "healthy", "unhealthy"]
@@ -120,6 +120,7 @@ class Container(Frozen, frozen=True):
     finished_at: float | None = None
     exit_code: int | None = None
     reason: str | None = None
+    seats: tuple[Seat, ...] = ()  # of its slices, which have no id until they are cut
 
 
 class Stop(Frozen, frozen=True):

@@ -1,5 +1,6 @@
 """What a task asks for."""
 
+from collections import Counter
 from typing import Literal
 
 from aliquot._core.base import Frozen
@@ -16,10 +17,12 @@ Condition = Literal["started", "exited", "succeeded", "healthy"]
 class Share(Frozen, frozen=True, tag="share"):
     memory_mib: int
     compute_percent: int | None = None
+    profile: str | None = None  # of the slice that it must be in
 
 
 class WholeGpus(Frozen, frozen=True, tag="whole"):
     count: int
+    profile: str | None = None  # asks for slices
 
 
 class AllGpus(Frozen, frozen=True, tag="all"):
@@ -175,6 +178,21 @@ class TaskSpec(Frozen, frozen=True):
     @property
     def share_mib(self) -> int:
         return sum(c.gpu.memory_mib for c in self.containers if isinstance(c.gpu, Share))
+
+    @property
+    def share_profile(self) -> str | None:
+        """Sharers are placed together, so one's profile holds for all."""
+        shares = (c.gpu for c in self.containers if isinstance(c.gpu, Share))
+        return next((share.profile for share in shares if share.profile), None)
+
+    @property
+    def slice_counts(self) -> Counter[str]:
+        """The whole slices that it asks for, by profile."""
+        counts = Counter[str]()
+        for gpu in (c.gpu for c in self.containers):
+            if isinstance(gpu, WholeGpus) and gpu.profile:
+                counts[gpu.profile] += gpu.count
+        return counts
 
     def container(self, name: str) -> ContainerSpec:
         return next(c for c in self.containers if c.name == name)

@@ -3,16 +3,16 @@
 import asyncio
 import hashlib
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from msgspec.structs import replace
 
 from aliquot._control.journal import now
 from aliquot._core import gate
-from aliquot._core.catalogue import Model, simulated_devices
-from aliquot._core.machine import Machine
+from aliquot._core.machine import Machine, MigStrategy
 from aliquot._core.records import Phase, StopCause, Task
 from aliquot._dryrun.ports import PortBook
+from aliquot._gpu.simulation import Simulation
 from aliquot._ports.backend import Observer, Output
 
 _CPU_UNITS = 64 * 1024
@@ -20,24 +20,28 @@ _MEMORY_MIB = 512 * 1024
 _NO_PORTS = "The instance has too few free host ports. Map fewer, or stop other tasks."
 
 
-def imaginary_machine(name: str, gpus: tuple[Model, ...], *, sharing: bool) -> Machine:
+def imaginary_machine(
+    name: str, gpus: Simulation, strategy: MigStrategy, *, sharing: bool
+) -> Machine:
     blockers = (gate.MPS_SERVICE_ENABLED.problem,) * (not sharing)
+    offer = gpus.offer(name, strategy)
     return Machine(
         name=name,
         cpu_units=_CPU_UNITS,
         memory_mib=_MEMORY_MIB,
-        devices=simulated_devices(gpus, name),
-        sharing_blockers=blockers if gpus else (gate.GPU_PRESENT.problem,),
+        devices=offer.devices,
+        mig_cards=offer.mig_cards,
+        mig_strategy=strategy,
+        sharing_blockers=blockers if gpus.models else (gate.GPU_PRESENT.problem,),
         dry_run=True,
     )
 
 
 class DryRunBackend:
-    def __init__(self, nodes: int, gpus: tuple[Model, ...], *, sharing: bool) -> None:
-        self._machines = [
-            imaginary_machine(f"dry-run-{number}", gpus, sharing=sharing)
-            for number in range(1, nodes + 1)
-        ]
+    def __init__(self, machines: list[Machine], as_planned: Callable[[str], Machine]) -> None:
+        """`as_planned` gives an instance's machine with the slices that are granted on it."""
+        self._machines = machines
+        self._as_planned = as_planned
         self._work: asyncio.Queue[Task] = asyncio.Queue()
         self._ports: defaultdict[str, PortBook] = defaultdict(PortBook)
         self._started: set[str] = set()
@@ -63,11 +67,21 @@ class DryRunBackend:
                     cause = StopCause.FAILED_TO_START
                     group.create_task(observer.task_failed(task.id, cause, _NO_PORTS))
                 else:
+                    if any(container.seats for container in task.containers):
+                        group.create_task(self._cut_slices(task.instance_id, observer))
                     for container, bound in zip(task.containers, bindings, strict=True):
                         running = replace(
                             container, phase=Phase.RUNNING, started_at=now(), bindings=bound
                         )
                         group.create_task(observer.container_changed(task.id, running))
+
+    async def _cut_slices(self, instance_id: str, observer: Observer) -> None:
+        machine = self._as_planned(instance_id)
+        devices = (
+            replace(device, slice=device.slice and replace(device.slice, planned=False))
+            for device in machine.devices
+        )
+        await observer.machine_changed(instance_id, replace(machine, devices=tuple(devices)))
 
     async def logs(self, task: Task, container: str, *, follow: bool) -> AsyncIterator[Output]:
         yield Output("stderr", b"aliquot: this is a dry run, so the container has no output\n")

@@ -6,13 +6,13 @@ from aliquot._control.journal import Journal
 from aliquot._control.registration import DEFAULT_CLUSTER
 from aliquot._control.scheduler import Scheduler
 from aliquot._control.state import State
-from aliquot._core.catalogue import Model
 from aliquot._core.ledger import Ledger
 from aliquot._core.machine import Machine
 from aliquot._core.records import Cluster, Definition, Task
 from aliquot._ecs import arns
 from aliquot._ecs import shapes as s
 from aliquot._ecs.errors import ApiError, invalid
+from aliquot._gpu.simulation import Simulation
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class DryRunTemplate:
     """What an instance added through the API has, where the request is silent."""
 
     machine: Machine
-    gpus: tuple[Model, ...]
+    gpus: Simulation
 
 
 @dataclass(frozen=True)

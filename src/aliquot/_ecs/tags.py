@@ -7,13 +7,20 @@ from aliquot._ecs import shapes as s
 from aliquot._ecs.errors import Finding, ecs_fault
 
 MAX_TAGS = 50
+MIG_PROFILE_LABEL = "aliquot.mig-profile"
 
 
 def check_extension_names(names: Iterable[str], path: str) -> Iterator[Finding]:
     for name in names:
         if name.lower().startswith("aliquot."):
             problem = f"Aliquot has no setting named {name}, and the prefix aliquot. is reserved."
-            yield Finding(path, problem, "Rename or remove it.")
+            fix = f"The Docker label for a MIG slice is {MIG_PROFILE_LABEL}."
+            yield Finding(path, problem, fix if "mig" in name.lower() else "Rename or remove it.")
+
+
+def mig_profile(container: s.ContainerDefinition) -> str | None:
+    label = (container.docker_labels or {}).get(MIG_PROFILE_LABEL)
+    return None if label is None else label.lower()
 
 
 def check_tags(tags: list[s.Tag] | None) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from aliquot._core import spec as core
-from aliquot._ecs import documents, quantities
+from aliquot._ecs import documents, quantities, tags
 from aliquot._ecs import shapes as s
 from aliquot._ecs.rules.network import container_ports
 from aliquot._ecs.rules.walk import Document
@@ -77,9 +77,9 @@ def _gpu(container: s.ContainerDefinition) -> core.GpuRequest | None:
         if requirement.type != "GPU":
             continue
         if requirement.sharing_strategy and (mps := requirement.sharing_strategy.nvidia_mps):
-            return core.Share(mps.memory, mps.max_compute_percent)
+            return core.Share(mps.memory, mps.max_compute_percent, tags.mig_profile(container))
         count = quantities.gpu_count(requirement.value or "")
-        return core.WholeGpus(count) if count else core.AllGpus()
+        return core.WholeGpus(count, tags.mig_profile(container)) if count else core.AllGpus()
     return None
 
 

@@ -1,17 +1,25 @@
 """The NVIDIA container toolkit's CDI specs."""
 
 import re
+import shutil
+import subprocess
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
 import yaml
 
-from aliquot._core.base import Frozen
-from aliquot._gpu.reading import Card
+from aliquot._core.base import AliquotError, Frozen
+from aliquot._gpu.reading import Card, Slice
 
 KIND = "nvidia.com/gpu"
 DIRECTORIES = (Path("/etc/cdi"), Path("/var/run/cdi"))
+GENERATOR = "nvidia-ctk"
+# Slices come and go, so Aliquot keeps a spec of its own for them and leaves the operator's alone.
+_OWN_VENDOR = "aliquot.local"
+OWN_KIND = f"{_OWN_VENDOR}/gpu"
+_OWN_FILE = "aliquot-slices.yaml"
+_GENERATE_TIMEOUT_S = 60
 
 
 class _Node(msgspec.Struct):
@@ -40,17 +48,20 @@ class _Document(msgspec.Struct, rename="camel"):
 
 class CdiSpec(Frozen, frozen=True):
     path: Path
+    kind: str
     device_nodes: dict[str, set[str]]
     host_files: tuple[str, ...]
 
-    def name_of(self, card: Card) -> str | None:
+    def name_of(self, device: Card | Slice) -> str | None:
         """By UUID where the spec has them. An index is trusted only by its device node."""
-        if card.uuid in self.device_nodes:
-            return f"{KIND}={card.uuid}"
+        if device.uuid in self.device_nodes:
+            return f"{self.kind}={device.uuid}"
+        if isinstance(device, Slice):
+            return None
         for name, nodes in self.device_nodes.items():
             cards = {node for node in nodes if re.fullmatch(r"/dev/nvidia\d+", node)}
-            if re.fullmatch(r"(gpu)?\d+", name) and cards == {f"/dev/nvidia{card.minor}"}:
-                return f"{KIND}={name}"
+            if re.fullmatch(r"(gpu)?\d+", name) and cards == {f"/dev/nvidia{device.minor}"}:
+                return f"{self.kind}={name}"
         return None
 
     def staleness(self, driver_version: str | None) -> str | None:
@@ -68,8 +79,36 @@ def regenerate(path: Path = DIRECTORIES[0] / "nvidia.yaml") -> str:
     return f"Run `nvidia-ctk cdi generate --output={path}` as root."
 
 
-def find_specs(directories: Iterable[Path]) -> Iterator[CdiSpec]:
-    """NVIDIA's readable specs, in the engines' order of precedence."""
+def describe_slices(directory: Path) -> None:
+    """Write Aliquot's own spec afresh. Blocks, and raises AliquotError."""
+    draft = directory / f".{_OWN_FILE}.new"  # engines read only .yaml and .json
+    command = [GENERATOR, "cdi", "generate", "--format=yaml", "--device-name-strategy=uuid"]
+    try:
+        done = subprocess.run(
+            [*command, f"--vendor={_OWN_VENDOR}"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_GENERATE_TIMEOUT_S,
+        )
+        if done.returncode:
+            said = done.stderr.decode(errors="replace").strip().splitlines()
+            raise OSError(f"{GENERATOR} exited with {done.returncode}: {''.join(said[-1:])[:200]}")
+        directory.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(done.stdout)
+        draft.replace(directory / _OWN_FILE)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise AliquotError(
+            f"cannot write a CDI spec for the slice ({error}). Run the server as root, with a "
+            f"current NVIDIA Container Toolkit, or describe fixed slices yourself: {regenerate()}"
+        ) from error
+
+
+def can_describe_slices() -> bool:
+    return shutil.which(GENERATOR) is not None
+
+
+def find_specs(directories: Iterable[Path], kind: str = KIND) -> Iterator[CdiSpec]:
+    """The readable specs of one kind, in the engines' order of precedence."""
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     for directory in reversed(list(directories)):
         for path in sorted([*directory.glob("*.yaml"), *directory.glob("*.json")]):
@@ -77,10 +116,10 @@ def find_specs(directories: Iterable[Path]) -> Iterator[CdiSpec]:
                 document = msgspec.convert(yaml.load(path.read_bytes(), loader), _Document)
             except (OSError, yaml.YAMLError, msgspec.ValidationError):
                 continue
-            if document.kind == KIND:
+            if document.kind == kind:
                 nodes = {
                     str(device.name): {n.path for n in device.container_edits.device_nodes or ()}
                     for device in document.devices
                 }
                 mounts = document.container_edits.mounts or ()
-                yield CdiSpec(path, nodes, tuple(mount.host_path for mount in mounts))
+                yield CdiSpec(path, kind, nodes, tuple(mount.host_path for mount in mounts))

@@ -29,6 +29,7 @@ class Daemon:
         self._failures = 0
         self._waiting: set[asyncio.Future[str]] = set()
         self._checking: asyncio.Task[bool] | None = None
+        self._is_retired = False
 
     @property
     def fault(self) -> str | None:
@@ -39,7 +40,7 @@ class Daemon:
         for _ in range(_ATTEMPTS):
             if await self.check():
                 return self._identity or ""
-        raise MpsError(self.fault)
+        raise MpsError(self.fault or NOT_RESPONDING)
 
     async def next_loss(self) -> str:
         """Return why, when the present clients can no longer be served."""
@@ -52,9 +53,18 @@ class Daemon:
 
     async def check(self) -> bool:
         """Probe the daemon, and bring it back if it is gone. Callers share a probe under way."""
+        if self._is_retired:
+            return False
         if self._checking is None or self._checking.done():
             self._checking = asyncio.create_task(self._check())
         return await asyncio.shield(self._checking)
+
+    async def retire(self) -> None:
+        """End the daemon, and the watch that would bring it back."""
+        self._is_retired = True
+        if self._checking:
+            await asyncio.wait([self._checking])
+        await asyncio.to_thread(self.launcher.stop)
 
     async def _check(self) -> bool:
         self._notice_replacement()
@@ -115,6 +125,8 @@ class Daemon:
     async def watch(self, has_clients: Callable[[], bool]) -> None:
         for tick in itertools.count(1):
             await asyncio.sleep(_TICK_S)
+            if self._is_retired:
+                return
             is_due = tick % _TICKS_PER_PROBE == 0 or 0 < self._failures < _ATTEMPTS
             if is_due or self.launcher.identity() != self._identity:
                 answers = await self.check()

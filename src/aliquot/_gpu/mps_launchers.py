@@ -47,6 +47,14 @@ def _await_answer(control: MpsControl, process: subprocess.Popen[bytes] | None =
             time.sleep(0.02)
 
 
+def knows_multi_user(program: str) -> bool:
+    """An old program might pass over the flag, so trust it only if the program has the word."""
+    try:
+        return b"multiuser" in Path(program).read_bytes()
+    except OSError:
+        return False
+
+
 class UnitLauncher:
     """One daemon for the whole machine, which systemd owns."""
 
@@ -138,8 +146,7 @@ class OwnLauncher:
                 umask=0 if os.geteuid() == 0 else 0o077,
                 start_new_session=True,
             )
-        # An old program might pass over the flag, so trust it only if the program knows the word.
-        knows_flag = multi_user and b"multiuser" in Path(self.control.program).read_bytes()
+        knows_flag = multi_user and knows_multi_user(self.control.program)
         self._note = _Note(self._child.pid, process_identity(self._child.pid), knows_flag)
         self._note_path.write_bytes(msgspec.json.encode(self._note))
         try:

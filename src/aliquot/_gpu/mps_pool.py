@@ -1,50 +1,82 @@
-"""The MPS daemon of each device."""
+"""The MPS daemon of each device.
+
+CUDA shows a process one slice at most, so each slice needs a daemon of its own, even beside the
+unit. Its server would keep the slice from being merged, so it runs only while the slice is shared.
+"""
 
 import asyncio
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from aliquot._core.machine import UserPolicy
+from aliquot._core.machine import Device, UserPolicy
 from aliquot._gpu.mps_control import MpsControl, find_program
 from aliquot._gpu.mps_daemon import Daemon
-from aliquot._gpu.mps_launchers import Launcher, OwnLauncher, UnitLauncher
+from aliquot._gpu.mps_launchers import Launcher, OwnLauncher, UnitLauncher, knows_multi_user
 from aliquot._gpu.mps_setup import MpsSetup
 from aliquot._gpu.pipes import make_pipe_root, own_pipe_directory, pipe_root
 
 
 class MpsPool:
-    def __init__(self, state_directory: Path, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        state_directory: Path,
+        on_change: Callable[[], None],
+        shared_devices: Callable[[], set[str]],
+    ) -> None:
         self._state_directory = state_directory
         self._on_change = on_change
+        self._shared_devices = shared_devices
         self._setup = MpsSetup("off")
         self._daemons: dict[str, Daemon] = {}
+        self._unit_daemon: Daemon | None = None
         self._unwatched: asyncio.Queue[Daemon] = asyncio.Queue()
+        self._slices: set[str] = set()  # those that have a daemon
+        self._swept: set[str] = set()
+        self._turn = asyncio.Lock()
+        self._next_is_multi_user = True
 
-    async def cover(self, setup: MpsSetup, device_ids: Iterable[str]) -> None:
-        """Give each device that has none a daemon, and start it."""
-        self._setup = setup
-        before = set(self._daemons.values())
-        for device_id in device_ids:
-            if device_id not in self._daemons and (daemon := self._daemon_for(device_id)):
-                self._daemons[device_id] = daemon
-        added = set(self._daemons.values()) - before
-        await asyncio.gather(*(daemon.check() for daemon in added))
-        for daemon in added:
-            self._unwatched.put_nowait(daemon)
+    async def cover(self, setup: MpsSetup, devices: Iterable[Device]) -> None:
+        """Start a daemon for each card, and each shared slice, that has none."""
+        async with self._turn:
+            if setup != self._setup and setup.program:
+                self._next_is_multi_user = os.geteuid() == 0 and knows_multi_user(setup.program)
+            self._setup = setup
+            before, shared = set(self._daemons.values()), self._shared_devices()
+            for device in devices:
+                is_needed = device.id in shared if device.slice else device.is_shareable
+                if is_needed and device.id not in self._daemons and setup.program:
+                    self._daemons[device.id] = self._daemon_for(setup.program, device)
+            added = set(self._daemons.values()) - before
+            await asyncio.gather(*(daemon.check() for daemon in added))
+            for daemon in added:
+                self._unwatched.put_nowait(daemon)
 
-    def _daemon_for(self, device_id: str) -> Daemon | None:
-        program, unit = self._setup.program, self._setup.unit
-        if program is None:
-            return None
-        if unit:
-            shared = next(iter(self._daemons.values()), None)
-            return shared or Daemon(UnitLauncher(program, unit), self._on_change)
+    def _daemon_for(self, program: str, device: Device) -> Daemon:
+        if device.slice:
+            self._slices.add(device.id)
+        elif unit := self._setup.unit:
+            self._unit_daemon = self._unit_daemon or Daemon(
+                UnitLauncher(program, unit), self._on_change
+            )
+            return self._unit_daemon
         make_pipe_root(self._state_directory)
-        launcher = self._own_launcher(
-            program, own_pipe_directory(self._state_directory, device_id), device_id
-        )
-        return Daemon(launcher, self._on_change)
+        pipes = own_pipe_directory(self._state_directory, device.id)
+        return Daemon(self._own_launcher(program, pipes, device.id), self._on_change)
+
+    async def release_slices(self, slice_ids: Iterable[str]) -> None:
+        """End the daemon of each slice that is not shared, be it from an earlier server."""
+        async with self._turn:
+            shared = self._shared_devices()
+            idle = [self._daemons.pop(slice_id) for slice_id in self._slices - shared]
+            self._slices &= shared
+            await asyncio.gather(*(daemon.retire() for daemon in idle))
+            unshared = set(slice_ids) - shared
+            unswept, self._swept = unshared - self._swept, unshared
+            if program := find_program():
+                for slice_id in unswept:
+                    pipes = own_pipe_directory(self._state_directory, slice_id)
+                    await asyncio.to_thread(self._own_launcher(program, pipes).stop)
 
     def _own_launcher(self, program: str, pipes: Path, device_id: str = "") -> OwnLauncher:
         return OwnLauncher(
@@ -55,9 +87,11 @@ class MpsPool:
         return self._daemons.get(device_id)
 
     def user_policy(self, *, rootless_engine: bool) -> UserPolicy:
-        unit, own_uid = self._setup.unit, os.geteuid()
+        unit = self._setup.unit if self._unit_daemon else None  # slices never use it
+        own_uid = os.geteuid()
         daemon_uid = unit.uid if unit else own_uid
-        if all(daemon.launcher.multi_user for daemon in self._daemons.values()):
+        daemons = [daemon.launcher.multi_user for daemon in self._daemons.values()]
+        if all(daemons or [self._next_is_multi_user]):
             return UserPolicy(server_uid=own_uid, rootless_engine=rootless_engine)
         if daemon_uid:
             return UserPolicy("one-only", daemon_uid, own_uid, rootless_engine)
@@ -65,18 +99,18 @@ class MpsPool:
             "one-per-machine" if unit else "one-per-device", 0, own_uid, rootless_engine
         )
 
-    async def run(self, shared_devices: Callable[[], set[str]]) -> None:
+    async def run(self) -> None:
         """Watch the daemons. On the way out, end those of our own that no task needs."""
 
         async def watch(daemon: Daemon) -> None:
-            await daemon.watch(lambda: daemon in map(self._daemons.get, shared_devices()))
+            await daemon.watch(lambda: daemon in map(self._daemons.get, self._shared_devices()))
 
         try:
             async with asyncio.TaskGroup() as group:
                 while True:
                     group.create_task(watch(await self._unwatched.get()))
         finally:
-            idle = self._idle_launchers(shared_devices())
+            idle = self._idle_launchers(self._shared_devices())
             await asyncio.gather(*(asyncio.to_thread(launcher.stop) for launcher in idle))
 
     def _idle_launchers(self, shared_devices: set[str]) -> list[Launcher]:

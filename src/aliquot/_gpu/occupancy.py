@@ -1,11 +1,11 @@
-"""How much of a card is held by processes that Aliquot did not start."""
+"""How much of a device is held by processes that Aliquot did not start."""
 
 from collections.abc import Callable
 
 import psutil
 
 from aliquot._core.machine import MPS_SERVER_MIB
-from aliquot._gpu.reading import Card
+from aliquot._gpu.reading import Card, Slice
 
 
 def _name(pid: int) -> str | None:
@@ -19,9 +19,15 @@ class Occupancy:
     def __init__(self) -> None:
         self._outsiders: dict[str, set[int]] = {}
 
-    def outside_mib(self, card: Card, granted_mib: int, is_ours: Callable[[int], bool]) -> int:
+    def has_outsiders(self, uuid: str) -> bool:
+        return uuid in self._outsiders
+
+    def outside_mib(
+        self, device: Card | Slice, granted_mib: int, is_ours: Callable[[int], bool]
+    ) -> int:
         """`granted_mib` covers every grant that was live at some time since the last call."""
-        known = self._outsiders.get(card.uuid, set())
+        uuid = device.uuid or ""
+        known = self._outsiders.pop(uuid, set())
 
         def is_outsider(pid: int) -> bool:
             if (name := _name(pid)) is None:
@@ -29,8 +35,9 @@ class Occupancy:
                 return pid in known or not granted_mib
             return not name.startswith("nvidia-cuda-mps") and not is_ours(pid)
 
-        outsiders = [process for process in card.processes if is_outsider(process.pid)]
-        self._outsiders[card.uuid] = {process.pid for process in outsiders}
+        outsiders = [process for process in device.processes if is_outsider(process.pid)]
+        if outsiders:
+            self._outsiders[uuid] = {process.pid for process in outsiders}
         listed_mib = sum(process.memory_mib or 0 for process in outsiders)
-        # The card's own figure catches what the process list misses.
-        return max(listed_mib, card.used_mib - granted_mib - MPS_SERVER_MIB)
+        # The device's own figure catches what the process list misses.
+        return max(listed_mib, device.used_mib - granted_mib - MPS_SERVER_MIB)

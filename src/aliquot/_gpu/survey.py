@@ -1,17 +1,24 @@
 """From what the driver and the host say to devices and the gate's verdict."""
 
+import os
 import sys
 
 from msgspec.structs import replace
 
 from aliquot._core import gate
 from aliquot._core.base import Frozen
-from aliquot._core.catalogue import Model, simulated_devices
-from aliquot._core.machine import MPS_SERVER_MIB, Device
+from aliquot._core.machine import MPS_SERVER_MIB, Device, MigStrategy, Seat
 from aliquot._gpu.mps_setup import MpsSetup
-from aliquot._gpu.reading import Card, Reading
+from aliquot._gpu.offer import Offer, Terms, make_offer
+from aliquot._gpu.reading import Reading
 
-_OUTSIDE_UNIT = "not shared, since CUDA_VISIBLE_DEVICES in the MPS unit leaves it out"
+_OUTSIDE_UNIT = (
+    "not shared, since CUDA_VISIBLE_DEVICES in the MPS unit leaves it out; add its UUID there"
+)
+_NO_SLICE_DAEMON = (
+    "not shared, since the MPS unit cannot serve a slice; "
+    "run the server as root, or with --mps supervise"
+)
 _TURNED_OFF = replace(
     gate.MPS_SERVICE_ENABLED,
     problem="sharing is turned off with --mps off",
@@ -23,6 +30,8 @@ class Survey(Frozen, frozen=True):
     reading: Reading
     setup: MpsSetup
     simulated: bool = False
+    strategy: MigStrategy = "single"
+    own_seats: frozenset[Seat] = frozenset()  # of the slices that Aliquot cut
 
     @property
     def facts(self) -> gate.GateFacts:
@@ -58,37 +67,23 @@ class Survey(Frozen, frozen=True):
         return condition
 
     @property
-    def devices(self) -> tuple[Device, ...]:
+    def offer(self) -> Offer:
         unit = self.setup.unit
-        held_back_mib = MPS_SERVER_MIB if self.verdict.can_share else 0
-        return tuple(
-            Device(
-                id=card.uuid,
-                index=card.index,
-                model=card.name,
-                memory_mib=max(0, card.usable_mib - held_back_mib) if card.usable_mib else None,
-                simulated=self.simulated,
-                withheld=_why_withheld(card),
-                whole_only=_OUTSIDE_UNIT
-                if unit and not unit.serves(card.index, card.uuid)
-                else None,
-            )
-            for card in self.reading.cards
+        terms = Terms(
+            self.strategy,
+            self.simulated,
+            held_back_mib=MPS_SERVER_MIB if self.verdict.can_share else 0,
+            slices_whole_only=_NO_SLICE_DAEMON if unit and os.geteuid() != 0 else None,
         )
+        offer = make_offer(self.reading.cards, terms, self.own_seats)
+        devices = (
+            replace(device, whole_only=_OUTSIDE_UNIT)
+            if unit and not device.slice and not unit.serves(device.index, device.id)
+            else device
+            for device in offer.devices
+        )
+        return replace(offer, devices=tuple(devices))
 
-
-def _why_withheld(card: Card) -> str | None:
-    if card.in_mig_mode:
-        return f"in MIG mode; turn that off with `nvidia-smi -i {card.index} -mig 0`"
-    if card.is_prohibited:
-        return f"compute is prohibited; allow it with `nvidia-smi -i {card.index} -c DEFAULT`"
-    return None
-
-
-def simulated_reading(models: tuple[Model, ...], machine: str) -> Reading:
-    devices = simulated_devices(models, machine)
-    cards = (
-        Card(device.id, device.index, model.name, model.usable_mib)
-        for device, model in zip(devices, models, strict=True)
-    )
-    return Reading("simulated", tuple(cards))
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return self.offer.devices

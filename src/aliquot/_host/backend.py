@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
+from functools import partial
 
 from aliquot._core.base import AliquotError
 from aliquot._core.ledger import Grant, grants_of
-from aliquot._core.machine import Device, Machine
+from aliquot._core.machine import Device, Machine, Seat
 from aliquot._core.records import Task
 from aliquot._gpu.mps_pool import MpsPool
 from aliquot._host.engine.client import Engines
@@ -15,6 +16,7 @@ from aliquot._host.files import write_durably
 from aliquot._host.inventory import Inventory
 from aliquot._host.rig import Host, Rig
 from aliquot._host.settings import HostSettings
+from aliquot._host.slicer import offered_seats
 from aliquot._host.task_runner import run_task
 from aliquot._host.waiting import TaskFeed
 from aliquot._ports.backend import Observer, Output
@@ -28,7 +30,7 @@ _ENGINE_INTERVAL_S = 5
 class HostBackend:
     def __init__(self, settings: HostSettings) -> None:
         self._machine_changed = asyncio.Event()
-        mps = MpsPool(settings.state_directory, self._machine_changed.set)
+        mps = MpsPool(settings.state_directory, self._machine_changed.set, self._shared_devices)
         engines = Engines(settings.engine)
         self._host = Host(settings, Inventory(settings, mps, engines), mps, engines)
         self._instance_id = _instance_id(settings)
@@ -36,12 +38,12 @@ class HostBackend:
         self._rigs: dict[str, Rig] = {}
         self._arrivals: asyncio.Queue[TaskFeed] = asyncio.Queue()
         # A task that has just ended may still show in the driver's figures.
-        self._recent_grants: set[tuple[str, Grant]] = set()
+        self._recent_grants: set[tuple[str | Seat, Grant]] = set()
+        self._surveying = asyncio.Lock()  # a card is not read and cut at once
 
     async def discover(self) -> dict[str, Machine]:
         inventory = self._host.inventory
-        await asyncio.gather(inventory.refresh_gpus(), inventory.refresh_engine())
-        self._measure()
+        await asyncio.gather(self._survey(), inventory.refresh_engine())
         if inventory.cgroups is None:
             log.info(
                 "Plain processes are not held to their CPU and memory: no cgroups are in reach."
@@ -58,7 +60,7 @@ class HostBackend:
 
     async def run(self, observer: Observer) -> None:
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._host.mps.run(self._shared_devices))
+            group.create_task(self._host.mps.run())
             group.create_task(self._watch_gpus())
             group.create_task(self._watch_engine())
             group.create_task(self._report_machine(observer))
@@ -68,23 +70,39 @@ class HostBackend:
     async def _run_task(self, feed: TaskFeed, observer: Observer) -> None:
         task_id = feed.task.id
         self._rigs[task_id] = Rig(self._host, feed.task)
-        await run_task(self._rigs[task_id], feed, observer)
+        await run_task(self._rigs[task_id], feed, observer, partial(self._provide, observer))
         del self._feeds[task_id], self._rigs[task_id]
 
-    def _live_grants(self) -> set[tuple[str, Grant]]:
+    async def _provide(self, observer: Observer, seats: Collection[Seat]) -> dict[Seat, str]:
+        inventory = self._host.inventory
+        async with self._surveying:
+            if not set(seats) <= offered_seats(inventory.survey).keys():
+                await self._survey()
+                try:
+                    granted = {place for place, _ in self._live_grants()}
+                    await inventory.slicer.cut(inventory.survey, seats, granted)
+                finally:
+                    await self._survey()
+                    # Now, so that no slice that has gone is on offer once the task's grants end.
+                    await observer.machine_changed(self._instance_id, inventory.machine())
+            return offered_seats(inventory.survey)
+
+    def _live_grants(self) -> set[tuple[str | Seat, Grant]]:
         return {grant for feed in self._feeds.values() for grant in grants_of(feed.task)}
 
     def _shared_devices(self) -> set[str]:
-        return {device_id for device_id, grant in self._live_grants() if grant.share}
+        shared = (place for place, grant in self._live_grants() if grant.share)
+        return {place for place in shared if isinstance(place, str)}
 
-    def _measure(self) -> None:
+    async def _survey(self) -> None:
+        await self._host.inventory.refresh_gpus()
         grants, self._recent_grants = self._recent_grants, self._live_grants()
 
         def granted_mib(device: Device) -> int:
             return sum(
                 grant.share.memory_mib if grant.share else device.memory_mib or 1
-                for device_id, grant in grants
-                if device_id == device.id
+                for place, grant in grants
+                if place == device.id
             )
 
         def is_ours(pid: int) -> bool:
@@ -98,11 +116,11 @@ class HostBackend:
         while True:
             await asyncio.sleep(_SURVEY_INTERVAL_S)
             try:
-                await self._host.inventory.refresh_gpus()
+                async with self._surveying:
+                    await self._survey()
             except (AliquotError, OSError) as error:
                 log.warning("Cannot survey the GPUs: %s", error)
                 continue
-            self._measure()
             self._machine_changed.set()
 
     async def _watch_engine(self) -> None:

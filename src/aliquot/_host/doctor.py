@@ -9,24 +9,31 @@ from typing import Literal
 
 from aliquot._core import gate
 from aliquot._core.base import AliquotError, Frozen
+from aliquot._core.geometry import tally
+from aliquot._core.machine import Device, MigCard
 from aliquot._gpu import cdi
 from aliquot._gpu.mps_control import DEFAULT_PIPE_DIRECTORY, MULTI_USER_FLAG, MpsControl, MpsError
 from aliquot._gpu.mps_unit import UNIT, Unit
-from aliquot._gpu.nvml import Nvml
 from aliquot._gpu.pipes import find_barrier, own_pipe_directory, pipe_root
+from aliquot._gpu.reading import Card
 from aliquot._gpu.survey import Survey
 from aliquot._host.engine.client import EngineInfo, Engines
-from aliquot._host.engine.injection import INSTALL_TOOLKIT, choose_injection
-from aliquot._host.inventory import take_survey
+from aliquot._host.engine.injection import INSTALL_TOOLKIT, choose_injection, uses_cdi
+from aliquot._host.inventory import open_driver, take_survey
 from aliquot._host.plain import cgroups
 from aliquot._host.settings import HostSettings
 
 _HOOKS = ("nvidia-container-runtime-hook", "nvidia-container-toolkit")
 _MODES = {
     "systemd": f"systemd: {UNIT} runs the daemon",
-    "supervise": "supervise: Aliquot runs a daemon for each GPU",
+    "supervise": "supervise: Aliquot runs a daemon for each GPU or shared slice",
     "off": "off: GPUs are handed out whole",
     "simulated": "simulated: no daemon runs, and no limit is enforced",
+}
+_STRATEGIES = {
+    "none": "none: no slices are offered",
+    "single": "single: each slice counts as one GPU",
+    "mixed": "mixed: slices are asked for by profile, and cut on demand",
 }
 
 
@@ -43,7 +50,7 @@ def gate_checks(verdict: gate.Verdict) -> list[Check]:
 
 
 async def examine(settings: HostSettings) -> tuple[Survey, list[Check]]:
-    survey = await take_survey(settings, Nvml())
+    survey = await take_survey(settings, await open_driver(settings).read())
     checks = [*_gpu_checks(survey), *gate_checks(survey.verdict)]
     checks += await asyncio.to_thread(list, _mps_checks(survey, settings))
     try:
@@ -66,20 +73,50 @@ def _gpu_checks(survey: Survey) -> Iterator[Check]:
         yield Check("driver", "fail", reading.fault, "Look for Xid errors in dmesg, and reboot.")
     elif reading.driver_version:
         yield Check("driver", "ok", reading.driver_version)
-    for card, device in zip(reading.cards, survey.devices, strict=True):
-        name, size = f"gpu-{card.index}", f"{device.memory_mib} MiB"
-        detail = f"{device.label}: {device.model}, {size if device.memory_mib else 'unknown size'}"
-        if device.withheld:
-            problem, _, fix = device.withheld.partition("; ")
-            yield Check(name, "warn", f"{detail}, not offered: {problem}", f"To use it, {fix}.")
-        elif device.whole_only:
-            yield Check(name, "warn", f"{detail}, {device.whole_only}", f"Add {device.id} there.")
-        elif card.is_exclusive:
-            problem = "in exclusive mode, where an idle MPS server can lock out a whole-GPU task"
-            fix = f"Run `nvidia-smi -i {card.index} -c DEFAULT`."
-            yield Check(name, "warn", f"{detail}, {problem}", fix)
+    offer = survey.offer
+    mig_cards = {card.id: card for card in offer.mig_cards}
+    if any(card.in_mig_mode for card in reading.cards):
+        yield Check("mig-strategy", "ok", _STRATEGIES[survey.strategy])
+    for card in reading.cards:
+        devices = [device for device in offer.devices if device.index == card.index]
+        if card.uuid in mig_cards:
+            yield from _mig_card_checks(mig_cards[card.uuid], devices)
         else:
-            yield Check(name, "ok", detail)
+            yield _card_check(card, devices[0])
+
+
+def _warning(name: str, detail: str, problem_and_fix: str) -> Check:
+    problem, _, fix = problem_and_fix.partition("; ")
+    return Check(name, "warn", f"{detail}{problem}", f"{fix[:1].upper()}{fix[1:]}.")
+
+
+def _card_check(card: Card, device: Device) -> Check:
+    name, size = f"gpu-{card.index}", f"{device.memory_mib} MiB"
+    detail = f"{device.label}: {device.model}, {size if device.memory_mib else 'unknown size'}"
+    if device.withheld:
+        return _warning(name, f"{detail}, not offered: ", device.withheld)
+    if problem := device.remark or device.whole_only:
+        return _warning(name, f"{detail}, ", problem)
+    if card.is_exclusive:
+        problem = "in exclusive mode, where an idle MPS server can lock out a whole-GPU task"
+        return Check(
+            name, "warn", f"{detail}, {problem}", f"Run `nvidia-smi -i {card.index} -c DEFAULT`."
+        )
+    return Check(name, "ok", detail)
+
+
+def _mig_card_checks(card: MigCard, slices: list[Device]) -> Iterator[Check]:
+    name, detail = f"gpu-{card.index}", f"{card.label}: {card.model}"
+    if card.problem:
+        yield _warning(name, f"{detail}, ", card.problem)
+    else:
+        held = tally(device.profile or "" for device in slices) or "no slices yet"
+        yield Check(name, "ok", f"{detail}, in MIG mode with {held}")
+    for problem in dict.fromkeys(filter(None, (d.why_no_shares for d in slices))):
+        affected = [device for device in slices if device.why_no_shares == problem]
+        state = "not offered: " if affected[0].withheld else ""
+        held = tally(device.profile or "" for device in affected)
+        yield _warning(f"{name}-slices", f"{held}, {state}", problem)
 
 
 def _mps_checks(survey: Survey, settings: HostSettings) -> Iterator[Check]:
@@ -132,7 +169,14 @@ def _reach_check(pipes: Path) -> Check:
 
 
 def _toolkit_checks(engine: EngineInfo, survey: Survey, settings: HostSettings) -> Iterator[Check]:
-    device_ids = tuple(device.id for device in survey.devices if not device.withheld)
+    # With the generator, a slice is described when its container starts, and not by `doctor`.
+    describes_slices = bool(survey.offer.mig_cards) and cdi.can_describe_slices()
+    device_ids = tuple(
+        device.id
+        for device in survey.devices
+        if not device.withheld and not (device.slice and describes_slices)
+    )
+    by_cdi = uses_cdi(engine, settings.cdi_directories)
     if survey.simulated:
         yield Check("toolkit", "ok", "not needed for simulated GPUs")
         return
@@ -142,7 +186,10 @@ def _toolkit_checks(engine: EngineInfo, survey: Survey, settings: HostSettings) 
         problem, _, fix = str(error).partition(". ")
         yield Check("toolkit", "fail", problem, fix)
         return
-    if injection.cdi_names:
+    if by_cdi and not describes_slices and any(not c.uncuttable for c in survey.offer.mig_cards):
+        problem = f"without {cdi.GENERATOR}, a container cannot get a slice that is cut on demand"
+        yield Check("toolkit", "fail", problem, "Install the NVIDIA Container Toolkit.")
+    elif injection.cdi_names or (by_cdi and describes_slices):
         yield Check("toolkit", "ok", "containers get their GPUs through CDI")
     elif engine.is_podman:
         yield Check("toolkit", "warn", "cannot be checked without a GPU", "Fix gpu-present first.")

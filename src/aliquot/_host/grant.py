@@ -57,6 +57,8 @@ class HeldGrant:
             raise StartError(f"{gone.pop()} is no longer there. Run `aliquot doctor`.")
         if not self._is_share or survey.setup.mode == "simulated":
             return None
+        if self._daemon is None and survey.verdict.can_share:  # a slice's starts on first use
+            await self._host.mps.cover(survey.setup, survey.devices)
         if self._daemon is None:
             raise StartError("GPU sharing is no longer on. Run `aliquot doctor`.")
         try:

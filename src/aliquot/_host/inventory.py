@@ -4,37 +4,46 @@ import asyncio
 import logging
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import psutil
 from msgspec.structs import replace
 
 from aliquot._core.base import AliquotError
-from aliquot._core.machine import Device, Machine, UserPolicy
+from aliquot._core.machine import Device, Machine, Seat, UserPolicy
 from aliquot._gpu import info_file, mps_setup
 from aliquot._gpu.mps_pool import MpsPool
 from aliquot._gpu.nvml import Nvml
 from aliquot._gpu.occupancy import Occupancy
-from aliquot._gpu.reading import Reading
-from aliquot._gpu.survey import Survey, simulated_reading
+from aliquot._gpu.reading import Driver, Reading
+from aliquot._gpu.simulation import SimulatedDriver
+from aliquot._gpu.survey import Survey
+from aliquot._host.claims import Claims
 from aliquot._host.engine.client import EngineInfo, Engines
 from aliquot._host.files import write_durably
 from aliquot._host.plain import cgroups
 from aliquot._host.presence import RIVAL, Presence
 from aliquot._host.processor import architecture
 from aliquot._host.settings import HostSettings
+from aliquot._host.slicer import Slicer
 
 log = logging.getLogger(__name__)
 
 
-async def take_survey(settings: HostSettings, nvml: Nvml, earlier: Survey | None = None) -> Survey:
-    simulated = bool(settings.simulated)
-    reading = simulated_reading(settings.simulated, "host") if simulated else await nvml.read()
+def open_driver(settings: HostSettings, cut_earlier: Iterable[Seat] = ()) -> Driver:
+    simulation = settings.simulation
+    return SimulatedDriver(simulation, cut_earlier) if simulation.models else Nvml()
+
+
+async def take_survey(
+    settings: HostSettings, reading: Reading, earlier: Survey | None = None
+) -> Survey:
+    simulated = bool(settings.simulation.models)
     if earlier and (not reading.cards or (earlier.setup.program and earlier.setup.is_enabled)):
         setup = earlier.setup  # running daemons never change hands
     else:
         setup = await asyncio.to_thread(mps_setup.resolve, settings.mps, simulated=simulated)
-    return Survey(reading, setup, simulated)
+    return Survey(reading, setup, simulated, settings.mig_strategy)
 
 
 class Inventory:
@@ -42,7 +51,8 @@ class Inventory:
         self._settings = settings
         self._mps = mps
         self._engines = engines
-        self._nvml = Nvml()
+        claims = Claims(settings.state_directory)
+        self.slicer = Slicer(open_driver(settings, claims.seats), claims)
         self._occupancy = Occupancy()
         self._survey: Survey | None = None
         self._outside_mib: dict[str, int] = {}
@@ -63,16 +73,19 @@ class Inventory:
         return self.survey.reading
 
     async def refresh_gpus(self) -> None:
-        survey = await take_survey(self._settings, self._nvml, self._survey)
+        earlier = self._survey.devices if self._survey else ()
+        await self._mps.release_slices([device.id for device in earlier if device.slice])
+        survey = await take_survey(self._settings, await self.slicer.read(), self._survey)
+        survey = replace(survey, own_seats=self.slicer.own_seats)
         if survey.verdict.can_share:
-            offered = [device.id for device in survey.devices if device.is_shareable]
-            await self._mps.cover(survey.setup, offered)
+            await self._mps.cover(survey.setup, survey.devices)
         self._survey = survey
-        if (summary := _summary(survey)) != self._logged_summary:
-            self._logged_summary = summary
-            for line in summary:
+        summary = _summary(survey)
+        for line in summary:
+            if line not in self._logged_summary:
                 log.info("%s", line)
-        if survey.devices and not survey.simulated:
+        self._logged_summary = summary
+        if survey.reading.cards and not survey.simulated:
             was_alone, self._is_alone = self._is_alone, self._presence.claim()
             if was_alone and not self._is_alone:
                 log.warning("%s Stop one of them.", RIVAL)
@@ -80,8 +93,9 @@ class Inventory:
 
     def measure(self, granted_mib: Callable[[Device], int], is_ours: Callable[[int], bool]) -> None:
         self._outside_mib = {
-            card.uuid: self._occupancy.outside_mib(card, granted_mib(device), is_ours)
-            for card, device in zip(self.survey.reading.cards, self.survey.devices, strict=True)
+            device.id: self._occupancy.outside_mib(found, granted_mib(device), is_ours)
+            for device in self.survey.devices
+            if (found := self.survey.reading.find(device.id))
         }
 
     def _save_info(self) -> None:
@@ -110,12 +124,15 @@ class Inventory:
 
     def machine(self) -> Machine:
         survey, engine = self.survey, self._engine
+        offer = survey.offer
         return Machine(
             name=socket.gethostname(),
             cpu_units=1024 * (os.cpu_count() or 1),
             memory_mib=psutil.virtual_memory().total // 2**20,
             architecture=architecture(),
-            devices=tuple(map(self._with_current_state, survey.devices)),
+            devices=tuple(map(self._with_current_state, offer.devices)),
+            mig_cards=offer.mig_cards,
+            mig_strategy=survey.strategy,
             sharing_blockers=tuple(condition.problem for condition in survey.verdict.unmet),
             users=self.user_policy(),
             driver_version=survey.reading.driver_version,
@@ -127,21 +144,30 @@ class Inventory:
         )
 
     def _with_current_state(self, device: Device) -> Device:
-        daemon = self._mps.daemon(device.id)
+        daemon, used_outside = self._mps.daemon(device.id), self._occupancy.has_outsiders(device.id)
         return replace(
             device,
+            slice=device.slice and replace(device.slice, used_outside=used_outside),
             outside_mib=self._outside_mib.get(device.id, 0),
             sharing_fault=daemon.fault if daemon else None,
         )
 
 
 def _summary(survey: Survey) -> list[str]:
+    offer = survey.offer
     lines = [
+        f"Found {card.label}: {card.model}, in MIG mode (MIG strategy: {survey.strategy})."
+        for card in offer.mig_cards
+    ]
+    lines += [
         f"Found {device.label}: {device.model}, {device.memory_mib or 'unknown'} MiB"
         + (f", not offered: {device.withheld}." if device.withheld else ".")
-        for device in survey.devices
+        for device in offer.devices
+        if not (device.slice and device.slice.on_demand)
     ]
-    if survey.reading.fault and survey.devices:
+    lines += [f"{card.label}: {card.problem}." for card in offer.mig_cards if card.problem]
+    lines += [f"{device.label}: {device.remark}." for device in offer.devices if device.remark]
+    if survey.reading.fault and survey.reading.cards:
         lines.append(f"{survey.reading.fault}.")
     unmet = survey.verdict.unmet
     lines += [f"GPU sharing is off ({c.name}): {c.problem}. {c.fix}" for c in unmet]

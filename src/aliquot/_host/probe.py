@@ -1,8 +1,11 @@
-"""Tries a share's limits on each card, by comparing a limited client with an unlimited one."""
+"""Tries a share's limits on each device, by comparing a limited client with an unlimited one."""
 
 import math
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
+from aliquot._core.machine import Device
 from aliquot._core.spec import Share
 from aliquot._gpu.cuda import OUT_OF_MEMORY, CudaError
 from aliquot._gpu.mps_control import MpsControl, MpsError
@@ -10,7 +13,7 @@ from aliquot._gpu.mps_setup import MpsSetup
 from aliquot._gpu.mps_unit import UNIT
 from aliquot._gpu.probe_client import NoAnswerError, Patience, ProbeClient, probe_client
 from aliquot._gpu.probe_daemon import probe_daemon
-from aliquot._gpu.reading import Card
+from aliquot._gpu.reading import Card, Slice
 from aliquot._gpu.survey import Survey
 from aliquot._host.doctor import Check
 
@@ -30,29 +33,37 @@ def nothing_proved(reason: str, fix: str) -> Check:
 
 
 def probe(survey: Survey, patience: Patience) -> list[Check]:
-    """At least one check, and all are `ok` only if every offered card held the limits."""
+    """At least one check, and all are `ok` only if every offered device held the limits."""
     if survey.simulated:
         fix = "Leave --simulate out, on a machine with a GPU."
         return [nothing_proved("simulated GPUs enforce no limits", fix)]
     if unmet := survey.verdict.unmet:
         return [nothing_proved(unmet[0].problem, f"Fix {unmet[0].name} first.")]
-    pairs = zip(survey.reading.cards, survey.devices, strict=True)
-    cards = [card for card, device in pairs if device.is_shareable]
-    if not cards:
-        return [nothing_proved("no GPU is offered", "Apply the fix in a GPU's own row.")]
-    return [check for card in cards for check in _probe_card(card, survey.setup, patience)]
+    devices = [device for device in survey.devices if device.is_shareable]
+    if not devices:
+        fix = "Apply the fix in a GPU's own row. Where slices are cut on demand, run a task first."
+        return [nothing_proved("no GPU is offered", fix)]
+    return [check for device in devices for check in _probe_device(device, survey, patience)]
 
 
-def _probe_card(card: Card, setup: MpsSetup, patience: Patience) -> Iterator[Check]:
-    name, usable_mib = f"probe-gpu-{card.index}", card.usable_mib or 0
-    if (free_mib := max(0, usable_mib - card.used_mib)) < _NEEDED_MIB:
+def _probe_device(device: Device, survey: Survey, patience: Patience) -> Iterator[Check]:
+    name, setup = f"probe-gpu-{device.index}", survey.setup
+    found = survey.reading.find(device.id)
+    assert found
+    if isinstance(found, Card):
+        usable_mib = found.usable_mib or 0
+    else:
+        slices = [other.id for other in survey.devices if other.index == device.index]
+        name += f"-slice-{slices.index(device.id) if found.start is None else found.start}"
+        usable_mib, setup = device.memory_mib or 0, replace(setup, unit=None)
+    if (free_mib := max(0, usable_mib - found.used_mib)) < _NEEDED_MIB:
         yield Check(name, "fail", f"inconclusive: only {free_mib} MiB is free", _FREE_MEMORY)
         return
     try:
         with (
-            probe_daemon(setup, card.uuid) as control,
-            probe_client(Share(usable_mib), card.uuid, control, patience) as unlimited,
-            probe_client(Share(_LIMIT_MIB, _PERCENT), card.uuid, control, patience) as limited,
+            probe_daemon(setup, device.id) as control,
+            probe_client(Share(usable_mib), device.id, control, patience) as unlimited,
+            probe_client(Share(_LIMIT_MIB, _PERCENT), device.id, control, patience) as limited,
         ):
             yield _attachment_check(f"{name}-attached", limited, control)
             yield _compute_check(f"{name}-compute", limited, unlimited)
@@ -70,15 +81,15 @@ def _probe_card(card: Card, setup: MpsSetup, patience: Patience) -> Iterator[Che
         if error.code == OUT_OF_MEMORY:
             yield Check(name, "fail", f"inconclusive: {error}", _FREE_MEMORY)
         else:
-            yield Check(name, "fail", f"not proved: {error}", _cuda_fix(card))
+            yield Check(name, "fail", f"not proved: {error}", _cuda_fix(found))
 
 
 def _reinstall(setup: MpsSetup) -> str:
     return f"Install the {setup.program} that belongs to the running driver."
 
 
-def _cuda_fix(card: Card) -> str:
-    if card.is_exclusive:
+def _cuda_fix(card: Card | Slice) -> str:
+    if isinstance(card, Card) and card.is_exclusive:
         return (
             "In exclusive mode the card takes one process or MPS server. Stop the one that has "
             f"it, or run `nvidia-smi -i {card.index} -c DEFAULT`."

@@ -4,14 +4,16 @@ from pathlib import Path
 from typing import Literal
 
 from aliquot._core.base import Frozen
-from aliquot._core.catalogue import Model
+from aliquot._core.machine import MigStrategy
 from aliquot._gpu import cdi
 from aliquot._gpu.mps_setup import MpsChoice
+from aliquot._gpu.simulation import Simulation
 
 
 class HostSettings(Frozen, frozen=True):
     state_directory: Path
-    simulated: tuple[Model, ...] = ()
+    simulation: Simulation = Simulation()
+    mig_strategy: MigStrategy = "single"
     mps: MpsChoice = "auto"
     mps_shm: Literal["host", "private"] = "host"
     engine: str | None = None

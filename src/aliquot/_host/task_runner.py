@@ -2,8 +2,13 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable, Collection
 
-from aliquot._core.records import StopCause
+from msgspec.structs import replace
+
+from aliquot._core.base import AliquotError
+from aliquot._core.machine import Seat
+from aliquot._core.records import Phase, StopCause
 from aliquot._host.container_runner import ContainerRunner
 from aliquot._host.rig import Rig
 from aliquot._host.waiting import PATIENCE, TaskFeed, insist
@@ -14,10 +19,14 @@ log = logging.getLogger(__name__)
 
 _RECOVERY_PAUSE_S = 2
 
+# Cuts the slices that are not there, and returns UUIDs by seat.
+ProvideSlices = Callable[[Collection[Seat]], Awaitable[dict[Seat, str]]]
 
-async def run_task(rig: Rig, feed: TaskFeed, observer: Observer) -> None:
+
+async def run_task(rig: Rig, feed: TaskFeed, observer: Observer, provide: ProvideSlices) -> None:
     while True:
         try:
+            await _take_seats(feed, observer, provide)
             return await _run(rig, feed, observer)
         except Exception as error:
             # One task's surprise must not take down the server, or leave workloads unwatched.
@@ -25,6 +34,28 @@ async def run_task(rig: Rig, feed: TaskFeed, observer: Observer) -> None:
             reason = f"Aliquot met an unexpected error, which is in its log: {error!r}"
             await observer.task_failed(feed.task.id, StopCause.INFRASTRUCTURE, reason)
             await asyncio.sleep(_RECOVERY_PAUSE_S)
+
+
+async def _take_seats(feed: TaskFeed, observer: Observer, provide: ProvideSlices) -> None:
+    """Give each container that is yet to start the UUIDs that its slices have now."""
+    task = feed.task
+    waiting = [c for c in task.containers if c.seats and c.phase is Phase.PENDING]
+    if task.stop or not waiting:
+        return
+    seats = {seat for container in waiting for seat in container.seats}
+    try:
+        uuids = await provide(seats)
+        for seat in seats - uuids.keys():
+            raise StartError(
+                f"The slice {seat.position} of {seat.card_id} is not on offer. "
+                "Run `aliquot doctor`."
+            )
+    except (AliquotError, OSError) as error:
+        await observer.task_failed(task.id, StopCause.FAILED_TO_START, str(error))
+        return
+    for container in waiting:
+        device_ids = tuple(uuids[seat] for seat in container.seats)
+        await observer.container_changed(task.id, replace(container, device_ids=device_ids))
 
 
 async def _run(rig: Rig, feed: TaskFeed, observer: Observer) -> None:
@@ -35,7 +66,7 @@ async def _run(rig: Rig, feed: TaskFeed, observer: Observer) -> None:
             # Before any container, so that not even a sidecar starts for nothing.
             await asyncio.gather(*(runner.grant.check() for runner in runners))
             await asyncio.to_thread(rig.begin)
-        except (StartError, OSError) as error:
+        except (AliquotError, OSError) as error:
             await observer.task_failed(task.id, StopCause.FAILED_TO_START, str(error))
     async with asyncio.TaskGroup() as group:
         for runner in runners:

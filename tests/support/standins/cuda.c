@@ -52,7 +52,7 @@ int cuInit(unsigned flags) {
     unsigned mib;
     char unit;
     card = getenv("CUDA_VISIBLE_DEVICES");
-    if (!card || strncmp(card, "GPU-", 4)) return NO_DEVICE;
+    if (!card || (strncmp(card, "GPU-", 4) && strncmp(card, "MIG-", 4))) return NO_DEVICE;
     if (is_on("cuda-init-fails")) return DRIVER_MISMATCH;
     if (is_on("cuda-crashes")) raise(SIGKILL);
     if (is_on("cuda-chatters")) dprintf(STDOUT_FILENO, "hooked\n");

@@ -5,7 +5,7 @@ from aliquot._cli.output import print_json, show
 
 
 def gpus(*, as_json: Json = False, target: Target = Target()) -> None:
-    """Show each GPU as a bar of its shares."""
+    """Show each GPU as a bar of its shares or slices."""
     instances = connect(target).instances()
     if as_json:
         print_json([gpu for instance in instances for gpu in instance.gpus])

@@ -18,6 +18,7 @@ from aliquot._core.spec import PLAIN_IMAGE
 from aliquot._ecs.arns import name_in
 from aliquot._ecs.rules.definition import check_definition
 from aliquot._ecs.rules.walk import Document
+from aliquot._ecs.tags import mig_profile
 
 
 def run(
@@ -43,7 +44,8 @@ def run(
         if not is_command and shutil.which(arguments[0]):
             say(f"to run {arguments[0]} as a command, put -- before it.")
         return 1
-    client = connect_or_start(target, simulate, cluster)
+    names_profile = any(mig_profile(c) for d in documents for c in d.container_definitions)
+    client = connect_or_start(target, simulate, cluster, cuts_slices=names_profile)
     _check_server(client, cluster, simulated, documents)
     jobs = [Job(document, _register(client, document)) for document in documents]
     batch = Batch(client, cluster, jobs, show_gpus=show_gpus)
@@ -94,9 +96,8 @@ def _check_server(
     if any(instance.dry_run for instance in instances):
         say("this server is a dry run: tasks stay RUNNING until stopped, and nothing really runs.")
     for instance in instances if simulated else ():
-        if [gpu.model for gpu in instance.gpus if gpu.simulated] != [
-            m.name for m in simulated or ()
-        ]:
+        cards = [gpu.model for gpu in instance.gpus if gpu.simulated and not gpu.slice]
+        if cards != [model.name for model in simulated or ()]:
             raise AliquotError(
                 f"--simulate: the server at {client.endpoint} is already running with other GPUs. "
                 "Leave the option out, or use another --state-dir."

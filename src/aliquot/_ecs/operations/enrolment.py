@@ -16,6 +16,8 @@ from aliquot._ecs.context import Context, DryRunTemplate
 from aliquot._ecs.errors import CLIENT, INVALID_PARAMETER, ApiError, invalid, refuse_faults
 from aliquot._ecs.render.instance import SHARING_CAPABILITY, render_instance
 from aliquot._ecs.rules.walk import repeated
+from aliquot._gpu.offer import Offer
+from aliquot._gpu.simulation import Simulation, simulate
 
 GPU_MODEL_ATTRIBUTE = "aliquot.gpu-model"
 _PORT_RESOURCES: dict[str, Transport] = {"PORTS": "tcp", "PORTS_UDP": "udp"}
@@ -67,19 +69,20 @@ def _machine(
     template: DryRunTemplate,
 ) -> Machine:
     resources = _resources(request.total_resources or [])
-    models = _models(attributes, template)
+    gpus = _gpus(attributes, template)
     wants_sharing = SHARING_CAPABILITY in attributes
     if resources or request.platform_devices:
-        devices = _devices(request, resources.get("GPU"), models)
+        offer = Offer(_devices(request, resources.get("GPU"), gpus.models), ())
     else:
-        devices = catalogue.simulated_devices(models, name)
+        offer = gpus.offer(name, template.machine.mig_strategy)
         wants_sharing |= template.machine.can_share
-    if GPU_MODEL_ATTRIBUTE in attributes and not devices:
+    if GPU_MODEL_ATTRIBUTE in attributes and not (offer.devices or offer.mig_cards):
         raise invalid(
             f"attributes: {GPU_MODEL_ATTRIBUTE} has no GPU to describe. "
             "List the GPUs in platformDevices."
         )
-    memory = {device.id: device.memory_mib or 0 for device in devices}
+    memory = {device.id: device.memory_mib or 0 for device in offer.devices}
+    memory |= {card.id: gpus.models[card.index].usable_mib for card in offer.mig_cards}
     verdict = gate.decide(gate.GateFacts(tuple(memory), memory, True, wants_sharing, False))
     if SHARING_CAPABILITY in attributes and not verdict.can_share:
         raise invalid(
@@ -93,7 +96,8 @@ def _machine(
         memory_mib=_amount(resources.get("MEMORY"), template.machine.memory_mib),
         architecture=_architecture(attributes),
         reserved_ports=_ports(resources, template.machine.reserved_ports),
-        devices=devices,
+        devices=offer.devices,
+        mig_cards=offer.mig_cards,
         sharing_blockers=tuple(condition.problem for condition in verdict.unmet),
         engine_version=request.version_info.docker_version if request.version_info else None,
     )
@@ -120,16 +124,16 @@ def _architecture(attributes: dict[str, str | None]) -> str:
     raise invalid(f"attributes: set ecs.cpu-architecture to {' or '.join(_ARCHITECTURES)}.")
 
 
-def _models(
-    attributes: dict[str, str | None], template: DryRunTemplate
-) -> tuple[catalogue.Model, ...]:
+def _gpus(attributes: dict[str, str | None], template: DryRunTemplate) -> Simulation:
     if GPU_MODEL_ATTRIBUTE not in attributes:
         return template.gpus
     try:
         model = catalogue.find_model(attributes[GPU_MODEL_ATTRIBUTE] or "", GPU_MODEL_ATTRIBUTE)
+        models = (model,) * max(1, len(template.gpus.models))
+        profile = template.gpus.profile if model.geometry else None
+        return simulate(models, template.machine.mig_strategy, profile)
     except AliquotError as error:
         raise invalid(str(error)) from error
-    return (model,) * max(1, len(template.gpus))
 
 
 def _devices(

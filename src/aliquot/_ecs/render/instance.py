@@ -21,8 +21,8 @@ _MODES: dict[Mode, Literal["IDLE", "NVIDIA_MPS", "DEDICATED"]] = {
 def render_instance(
     ledger: Ledger, version: str, include: Collection[str] = ()
 ) -> s.ContainerInstance:
-    instance, machine = ledger.instance, ledger.instance.machine
-    devices = machine.offered_devices
+    instance, machine = ledger.instance, ledger.machine
+    devices = [device for device in machine.offered_devices if device.has_uuid]
     running = sum(task.phase is Phase.RUNNING for task in ledger.tasks.values())
     return s.ContainerInstance(
         container_instance_arn=arns.of_instance(instance),
@@ -30,13 +30,13 @@ def render_instance(
         version=instance.version,
         version_info=s.VersionInfo(agent_version=version, docker_version=machine.engine_version),
         registered_resources=_resources(
-            machine.cpu_units, machine.memory_mib, machine.reserved_ports, devices
+            machine.cpu_units, machine.memory_mib, machine.reserved_ports, _gpus(machine, devices)
         ),
         remaining_resources=_resources(
             ledger.free_cpu_units,
             ledger.free_memory_mib,
             ledger.taken_ports,
-            [device for device in devices if ledger.mode(device) == "idle"],
+            _gpus(machine, [device for device in devices if ledger.mode(device) == "idle"]),
         ),
         status=STATUSES[instance.status],
         agent_connected=instance.is_registered,
@@ -61,19 +61,31 @@ def _gpu_device(ledger: Ledger, device: Device) -> s.GpuDevice:
     )
 
 
+def _gpus(machine: Machine, devices: list[Device]) -> dict[str, list[str]]:
+    """Ids by resource. A profile that the machine offers is listed even if none is left."""
+
+    def resource(device: Device) -> str:
+        if device.profile and machine.mig_strategy == "mixed":
+            return f"nvidia.com/mig-{device.profile.replace('+', '.')}"
+        return "GPU"
+
+    names = dict.fromkeys(["GPU", *map(resource, machine.offered_devices)])
+    return {name: [device.id for device in devices if resource(device) == name] for name in names}
+
+
 def _resources(
     cpu_units: int,
     memory_mib: int,
     ports: Collection[tuple[str, int]],
-    devices: list[Device],
+    gpus: dict[str, list[str]],
 ) -> list[s.Resource]:
     def number(name: str, value: int) -> s.Resource:
         return s.Resource(
             name=name, type="INTEGER", integer_value=value, double_value=0.0, long_value=0
         )
 
-    def strings(name: str, values: Iterable[object]) -> s.Resource:
-        resource = number(name, 0)
+    def strings(name: str, values: Iterable[object], count: int = 0) -> s.Resource:
+        resource = number(name, count)
         resource.type, resource.string_set_value = "STRINGSET", list(map(str, values))
         return resource
 
@@ -82,7 +94,7 @@ def _resources(
         number("MEMORY", memory_mib),
         strings("PORTS", sorted(port for transport, port in ports if transport == "tcp")),
         strings("PORTS_UDP", sorted(port for transport, port in ports if transport == "udp")),
-        strings("GPU", [device.id for device in devices]),
+        *(strings(name, ids, 0 if name == "GPU" else len(ids)) for name, ids in gpus.items()),
     ]
 
 
@@ -95,7 +107,9 @@ def _attributes(instance: Instance) -> list[s.Attribute]:
     }
     if machine.can_share:
         attributes[SHARING_CAPABILITY] = None
-    if any(device.simulated for device in machine.devices):
+    if machine.mig_cards:
+        attributes["aliquot.mig-strategy"] = machine.mig_strategy
+    if any(d.simulated for d in machine.devices) or any(c.simulated for c in machine.mig_cards):
         attributes["aliquot.simulated"] = "true"
     if machine.dry_run:
         attributes["aliquot.dry-run"] = "true"

@@ -6,7 +6,7 @@ import msgspec
 
 from aliquot._ecs.errors import Finding, ecs_fault
 from aliquot._ecs.fields import check_fields
-from aliquot._ecs.rules import container, dependencies, gpu, network, plain, resources, volumes
+from aliquot._ecs.rules import container, dependencies, gpu, mig, network, plain, resources, volumes
 from aliquot._ecs.rules.walk import Document, check_name, repeated
 from aliquot._ecs.tags import check_tags
 
@@ -28,7 +28,7 @@ def check_definition(document: Document) -> list[Finding]:
 
 def check_runnable(document: Document) -> Iterator[Finding]:
     """The rules that must also hold once a launch's overrides are merged in."""
-    for group in (container, gpu, resources, network, volumes, dependencies, plain):
+    for group in (container, gpu, mig, resources, network, volumes, dependencies, plain):
         yield from group.check(document)
 
 

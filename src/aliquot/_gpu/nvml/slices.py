@@ -33,7 +33,9 @@ def read_mig(card: object) -> Mig | None:
     try:
         geometry = read_geometry(card)
         instances = list(gpu_instances(card, geometry)) if geometry else []
-    except pynvml.NVMLError_NoPermission:
+    except (pynvml.NVMLError_NoPermission, *UNSUPPORTED):  # a user without root, or a vGPU guest
+        instances = None
+    if instances is None or devices.keys() - {one.id for one in instances}:
         slices = tuple(_unplaced(handles, geometry) for handles in devices.values())
         return Mig(enabled, pending, geometry, slices, privileged=False)
     slices = tuple(

@@ -141,7 +141,9 @@ class EngineContainer:
         gpus = Injection()
         if access.device_ids and not access.simulated:
             directories = self._settings.cdi_directories
-            gpus = choose_injection(info, access.device_ids, self._reading(), directories)
+            gpus = await asyncio.to_thread(
+                choose_injection, info, access.device_ids, self._reading(), directories
+            )
         elif access.simulated and info.nvidia_by_default:  # it would look for the made-up id
             environment = {**dict(spec.environment), "NVIDIA_VISIBLE_DEVICES": "void"}
             spec = replace(spec, environment=tuple(environment.items()))
