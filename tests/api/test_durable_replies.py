@@ -19,7 +19,7 @@ class InProcess:
 
     def __init__(self, context):
         self.key = {"aws_access_key_id": "id", "aws_secret_access_key": "secret"}
-        api = Api(context, DryRunBackend(1, (), sharing=False), AccessKey("id", "secret"))
+        api = Api(context, DryRunBackend([], None), AccessKey("id", "secret"))
         self._transport = httpx.ASGITransport(api.app)
 
     async def post(self, operation, body):

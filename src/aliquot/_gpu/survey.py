@@ -12,9 +12,7 @@ from aliquot._gpu.mps_setup import MpsSetup
 from aliquot._gpu.offer import Offer, Terms, make_offer
 from aliquot._gpu.reading import Reading
 
-_OUTSIDE_UNIT = (
-    "not shared, since CUDA_VISIBLE_DEVICES in the MPS unit leaves it out; add its UUID there"
-)
+_OUTSIDE_UNIT = "not shared, since CUDA_VISIBLE_DEVICES in the MPS unit leaves it out; add {} there"
 _NO_SLICE_DAEMON = (
     "not shared, since the MPS unit cannot serve a slice; "
     "run the server as root, or with --mps supervise"
@@ -77,7 +75,7 @@ class Survey(Frozen, frozen=True):
         )
         offer = make_offer(self.reading.cards, terms, self.own_seats)
         devices = (
-            replace(device, whole_only=_OUTSIDE_UNIT)
+            replace(device, whole_only=_OUTSIDE_UNIT.format(device.id))
             if unit and not device.slice and not unit.serves(device.index, device.id)
             else device
             for device in offer.devices
