@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import pwd
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ import platformdirs
 from aliquot._core.base import AliquotError, Frozen
 from aliquot._host.files import write_durably
 
+UNIT_STATE = Path("/var/lib/aliquot")  # of the server that `aliquot node` sets up
 _LOCK_PATIENCE_S = 1  # a client holds the lock for an instant to see whether a server has it
 
 
@@ -28,9 +30,26 @@ def absolute(path: Path, option: str) -> Path:
         raise AliquotError(f"{option}: cannot resolve {path}. Give its full path.") from error
 
 
+def _default() -> Path:
+    """The unit's, for whoever can use it and has not moved their own state elsewhere."""
+    if os.access(UNIT_STATE, os.R_OK | os.W_OK | os.X_OK) and not _has_moved_home():
+        return UNIT_STATE
+    return platformdirs.user_state_path("aliquot")
+
+
+def _has_moved_home() -> bool:
+    if "SUDO_USER" in os.environ:
+        return False  # sudo may pass on its caller's directories
+    try:
+        home = Path(pwd.getpwuid(os.geteuid()).pw_dir)
+    except KeyError:
+        return True
+    return Path.home() != home or bool(os.environ.get("XDG_STATE_HOME"))
+
+
 class StateDirectory:
     def __init__(self, path: Path | None) -> None:
-        self.path = absolute(path or platformdirs.user_state_path("aliquot"), "--state-dir")
+        self.path = absolute(path or _default(), "--state-dir")
         self.credentials = self.path / "credentials"
         self.database = self.path / "state.db"
         self.server_log = self.path / "server.log"

@@ -15,6 +15,7 @@ _COMMANDS = {
     "logs": "Print a task's output.",
     "stop": "Stop tasks.",
     "serve": "Run the server.",
+    "node": "Set up a GPU machine: MPS, the MIG layout, and the GPUs' owner.",
     "env": "Print the exports that point AWS tools at the server.",
     "validate": "Check task definition files, without a server.",
     "doctor": "Check this machine, and say how to fix what is missing.",

@@ -1,0 +1,48 @@
+"""Asks the servers on this machine what they have granted."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from aliquot._api.views import GpuView
+from aliquot._app.state_directory import StateDirectory
+from aliquot._cli.connection import connect
+from aliquot._cli.options import Target
+from aliquot._core.base import AliquotError
+from aliquot._host import presence
+from aliquot._node.work import Bookings
+
+_SHORT_ID = 8
+_PATIENCE_S = 30
+
+
+def _has_server(directory: StateDirectory) -> bool:
+    """One that is starting or leaving is given time to finish."""
+    deadline = time.monotonic() + _PATIENCE_S
+    while directory.is_claimed():
+        if directory.running_server() or time.monotonic() > deadline:
+            return True
+        time.sleep(0.05)
+    return False
+
+
+def ask_servers(state_directories: Iterable[Path | None]) -> Bookings:
+    gpus: list[GpuView] = []
+    unasked = None
+    for path in {StateDirectory(path).path for path in state_directories}:
+        try:
+            if _has_server(StateDirectory(path)):
+                instances = connect(Target(state_dir=path)).instances()
+                gpus += (gpu for one in instances for gpu in one.gpus if not gpu.simulated)
+        except (AliquotError, OSError) as error:
+            unasked = f"the server in {path} cannot be asked ({error}). Stop it, or try again."
+    if not (gpus or unasked) and presence.is_claimed():
+        unasked = "an Aliquot server is handing them out. Give its --state-dir."
+    tasks = defaultdict[str, list[str]](list)
+    for gpu in gpus:
+        holders = [f"task {grant.task_id[:_SHORT_ID]} ({grant.family})" for grant in gpu.grants]
+        device = gpu.slice.card_id if gpu.slice and gpu.slice.planned else gpu.id
+        tasks[device] += dict.fromkeys(holders)
+    on_demand = frozenset(gpu.id for gpu in gpus if gpu.slice and gpu.slice.on_demand)
+    return Bookings(dict(tasks), on_demand, unasked)

@@ -1,0 +1,1 @@
+"""Node set-up: from a configuration to files, units and MIG layouts."""

@@ -1,0 +1,49 @@
+"""What is using each card and slice."""
+
+import psutil
+
+from aliquot._core.base import Frozen
+from aliquot._gpu.reading import Card, GpuProcess, Reading, Slice
+
+
+class Bookings(Frozen, frozen=True):
+    """What running servers say. A task holds its grant before and between its CUDA processes."""
+
+    tasks: dict[str, list[str]]  # by the device's UUID
+    cut_on_demand: frozenset[str] = frozenset()
+    unasked: str | None = None  # why a server that may hold grants could not be asked
+
+
+class Work(Frozen, frozen=True):
+    users: dict[str, list[str]]  # by the device's UUID
+    bookings: Bookings
+
+    def on_slice(self, one: Slice) -> list[str]:
+        return self.users.get(one.uuid or "", [])
+
+    def on_card(self, card: Card) -> list[str]:
+        inside = (user for one in card.slices for user in self.on_slice(one))
+        return list(dict.fromkeys([*self.users.get(card.uuid, []), *inside]))
+
+
+def _describe(process: GpuProcess) -> str | None:
+    try:
+        name = psutil.Process(process.pid).name()
+    except psutil.Error:
+        return f"process {process.pid}"  # in another PID namespace, perhaps
+    # An MPS server stays after its last client, and its clients are listed on their own.
+    return None if name.startswith("nvidia-cuda-mps") else f"process {process.pid} ({name})"
+
+
+def find_work(reading: Reading, bookings: Bookings) -> Work:
+    devices: list[Card | Slice] = [*reading.cards]
+    devices += (one for card in reading.cards for one in card.slices)
+    users = {
+        device.uuid: [
+            *bookings.tasks.get(device.uuid, ()),
+            *filter(None, map(_describe, device.processes)),
+        ]
+        for device in devices
+        if device.uuid
+    }
+    return Work(users, bookings)
