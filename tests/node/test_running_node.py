@@ -1,0 +1,96 @@
+"""The units' commands really run here, under a stand-in for systemd."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import yaml
+
+from tests.node.machines import LAYOUT, MPS, PLUGIN, SERVER, UNITS, mixed
+from tests.support.driver import UNKNOWN
+from tests.support.mig import A100, A100_IN_MIG_MODE
+from tests.support.needs import eventually
+
+PLAIN = 'owner = "aliquot"'
+
+
+def offered(booted):
+    gpus = json.loads(booted.cli("gpus", "--json").stdout)
+    return sorted(gpu["slice"]["profile"] for gpu in gpus if gpu["slice"])
+
+
+def test_one_command_makes_a_bare_machine_ready(booted, driver):
+    driver.set_cards(A100)
+    booted.apply(mixed("MIG4g", "MIG3g"))
+    assert booted.actions() == [f"start {MPS}", f"start {SERVER}"]
+    assert offered(booted) == ["3g.20gb", "4g.20gb"]
+    report = json.loads(booted.cli("doctor", "--json", status=None).stdout)
+    assert (report["canShare"], report["mpsMode"]) == (True, "systemd")
+    assert [check for check in report["checks"] if check["status"] == "fail"] == []
+    assert booted.apply(mixed("MIG4g", "MIG3g")).stdout == "Nothing to change.\n"
+    assert booted.actions() == []
+    # With a home of its own, as in a test, root does not find the unit's server.
+    assert "No server is running" in booted.cli("gpus", env={}, status=1).stderr
+
+
+def test_whatever_holds_the_driver_steps_aside_and_returns_even_after_a_failure(booted, driver):
+    driver.set_cards(A100)
+    booted.apply(PLAIN)
+    around = [f"stop {SERVER}", f"stop {MPS}", f"start {MPS}", f"start {SERVER}"]
+    driver.set_cards(A100 | {"fail_create_gi": UNKNOWN})
+    assert "Cannot cut" in booted.refusal(mixed("MIG7g"))
+    assert booted.actions()[:4] == around
+    driver.set_cards(A100)
+    booted.apply(mixed("MIG7g"))
+    assert booted.actions()[:4] == around
+    assert offered(booted) == ["7g.40gb"]
+
+
+def test_the_mps_daemon_is_restarted_only_once_it_has_no_clients(booted, driver):
+    booted.install_plugin()
+    managed = {"EnableManagedGPU": True}
+    booted.apply(managed)
+    with (booted.root / UNITS / MPS).open("a") as unit:
+        unit.write("# edited\n")
+    driver.set_cards({"processes": f"{os.getpid()}:100"})
+    assert "keeps its old settings" in booted.apply(managed).stderr
+    assert booted.actions() == []
+    driver.set_cards({})
+    booted.apply(managed)
+    assert booted.actions() == [f"stop {MPS}", f"start {MPS}"]
+    assert booted.apply(managed).stdout == "Nothing to change.\n"
+
+
+def test_the_old_owner_stops_before_the_new_one_starts(booted):
+    booted.apply(PLAIN)
+    assert "would have no owner" in booted.refusal({"EnableManagedGPU": True})
+    booted.install_plugin()
+    booted.apply({"EnableManagedGPU": True})
+    assert booted.actions() == [f"stop {SERVER}", f"start {PLUGIN}"]
+
+
+def test_a_server_that_was_started_by_hand_is_not_given_a_rival(booted, workspace):
+    workspace.serve("--mps", "off")
+    assert "must have one owner" in booted.refusal(PLAIN)
+
+
+def test_a_server_that_does_not_come_up_is_an_error(booted):
+    booted.install("etc/default/aliquot", "ALIQUOT_OPTIONS=--no-such-option\n")
+    assert f"journalctl -u {SERVER}" in booted.apply(PLAIN, status=1).stderr
+
+
+def test_the_user_data_gives_the_node_that_apply_gives(booted, driver):
+    driver.set_cards(A100_IN_MIG_MODE)
+    booted.install_plugin()
+    booted.systemctl("enable", PLUGIN)
+    (booted.root / "usr/local/bin/aliquot").symlink_to(Path(sys.executable).with_name("aliquot"))
+    config = booted.config_file(mixed("MIG4g", "MIG3g"))
+    user_data = yaml.safe_load(booted.cli("node", "render", config, "--cloud-init").stdout)
+    for file in user_data["write_files"]:
+        booted.install(file["path"].lstrip("/"), file["content"], int(file["permissions"], 8))
+    booted.run("sh", "-ec", "\n".join(user_data["runcmd"]))
+    assert booted.enabled() == {SERVER, MPS, LAYOUT}
+    assert driver.mig.layout() == {0: "4g.20gb", 4: "3g.20gb"}
+    eventually(lambda: (booted.root / "var/lib/aliquot/server.json").exists(), "the server")
+    assert booted.apply(config.read_text()).stdout == "Nothing to change.\n"
