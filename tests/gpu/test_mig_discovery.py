@@ -66,6 +66,9 @@ def test_unequal_profiles_under_single_are_named_with_the_fix(workspace, driver)
         assert "unequal (7 x 1g.5gb, 1 x 3g.20gb)" in said
         assert "--mig-strategy mixed" in said
     assert "gpu-1-slices" not in doctors_rows(workspace, "--mig-strategy", "mixed")
+    server.terminate()
+    workspace.serve("--mig-strategy", "mixed")
+    assert "gpu-1-slices" not in doctors_rows(workspace)
 
 
 def test_under_none_doctor_gives_the_fix_for_a_card_in_mig_mode(workspace, driver):

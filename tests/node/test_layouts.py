@@ -216,3 +216,24 @@ def test_slices_cut_on_demand_stay_unless_they_are_in_the_layouts_way(node, driv
     assert (driver.mig.layout(), driver.mig.uuids()[0]) == ({0: "4g.20gb", 4: "3g.20gb"}, cut)
     node.apply(mixed("MIG3g", "MIG2g"))
     assert profiles(driver) == ["2g.10gb", "3g.20gb"]
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+def test_a_slice_cut_on_demand_becomes_fixed_once_the_layout_has_it(
+    node, driver, workspace, is_running
+):
+    driver.set_cards(A100_IN_MIG_MODE)
+    server = workspace.serve("--mps", "off", "--mig-strategy", "mixed")
+    task = hold(workspace, "--mig", "3g.20gb")
+    before = driver.mig.changes()
+    if not is_running:
+        server.terminate()
+    node.apply(mixed("MIG3g"))
+    assert driver.mig.changes() == before
+    if not is_running:
+        server.start()
+    workspace.cli("stop", task["id"])
+    eventually(lambda: not workspace.cli_json("gpus")[1]["slice"]["onDemand"], "it to be fixed")
+    assert (
+        "did not cut" in workspace.cli("run", "--mig", "7g.40gb", "--", "true", check=False).stderr
+    )

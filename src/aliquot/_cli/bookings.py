@@ -1,4 +1,4 @@
-"""Asks the servers on this machine what they have granted."""
+"""Asks the servers on this machine what they have granted, and tells them what is fixed."""
 
 import time
 from collections import defaultdict
@@ -10,7 +10,10 @@ from aliquot._app.state_directory import StateDirectory
 from aliquot._cli.connection import connect
 from aliquot._cli.options import Target
 from aliquot._core.base import AliquotError
+from aliquot._core.machine import Seat
 from aliquot._host import presence
+from aliquot._host.claims import Claims
+from aliquot._node.card_plan import CardPlan
 from aliquot._node.work import Bookings
 
 _SHORT_ID = 8
@@ -27,10 +30,21 @@ def _has_server(directory: StateDirectory) -> bool:
     return False
 
 
+def _distinct(state_directories: Iterable[Path | None]) -> set[Path]:
+    return {StateDirectory(path).path for path in state_directories}
+
+
+def fix_layouts(plans: Iterable[CardPlan], state_directories: Iterable[Path | None]) -> None:
+    """A server must not merge a slice of the layout, even one that it once cut itself."""
+    seats = {Seat(plan.card.uuid, position) for plan in plans for position in plan.layout}
+    for path in _distinct(state_directories) if seats else ():
+        Claims(path).give_up(seats)
+
+
 def ask_servers(state_directories: Iterable[Path | None]) -> Bookings:
     gpus: list[GpuView] = []
     unasked = None
-    for path in {StateDirectory(path).path for path in state_directories}:
+    for path in _distinct(state_directories):
         try:
             if _has_server(StateDirectory(path)):
                 instances = connect(Target(state_dir=path)).instances()

@@ -13,7 +13,8 @@ from aliquot._host.settings import HostSettings
 def host_settings(options: MachineOptions) -> HostSettings:
     if options.engine:
         candidate_sockets(options.engine)  # refuses an address that cannot work
-    strategy = parse_mig_strategy(options.mig_strategy, "--mig-strategy")
+    named = "single" if options.mig_strategy is None else options.mig_strategy
+    strategy = parse_mig_strategy(named, "--mig-strategy")
     models = () if options.simulate is None else parse_simulation(options.simulate)
     return HostSettings(
         state_directory=StateDirectory(options.state_dir).path,

@@ -9,7 +9,9 @@ from cyclopts import Parameter
 StateDir = Annotated[
     Path | None,
     Parameter(
-        env_var="ALIQUOT_STATE_DIR", help="The server's state. Default: ~/.local/state/aliquot"
+        env_var="ALIQUOT_STATE_DIR",
+        help="The server's state. Default: ~/.local/state/aliquot, or for root on a node that "
+        "`aliquot node` set up, /var/lib/aliquot",
     ),
 ]
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
@@ -36,12 +38,12 @@ class MachineOptions:
     state_dir: StateDir = None
     simulate: Simulate = None
     mig_strategy: Annotated[
-        str,
+        str | None,
         Parameter(
-            help="none: offer no MIG slices. single: each slice counts as one GPU. "
+            help="none: offer no MIG slices. single, the default: each slice counts as one GPU. "
             "mixed: tasks name a profile, and slices are cut on demand."
         ),
-    ] = "single"
+    ] = None
     mig_profile: Annotated[
         str | None, Parameter(help="Start simulated GPUs full of these slices, such as 1g.5gb.")
     ] = None

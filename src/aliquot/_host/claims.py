@@ -1,7 +1,7 @@
 """Remembers which slices Aliquot cut, since the driver does not say who made one."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import msgspec
@@ -13,6 +13,8 @@ from aliquot._gpu.reading import Reading
 from aliquot._host.files import write_durably
 
 log = logging.getLogger(__name__)
+
+_UNREADABLE = "Cannot read %s (%s), so every slice is left as it is."
 
 
 class _Claim(Frozen, frozen=True):
@@ -30,14 +32,20 @@ class Claims:
         self._path = state_directory / "slices.json"
         self._uuids: dict[Seat, str | None] = {}
         try:
+            self._uuids = self._load()
+        except OSError as error:
+            log.warning(_UNREADABLE, self._path, error)
+
+    def _load(self) -> dict[Seat, str | None]:
+        try:
             saved = msgspec.json.decode(self._path.read_bytes(), type=_File)
         except FileNotFoundError:
-            return
-        except (OSError, msgspec.DecodeError) as error:
-            log.warning("Cannot read %s (%s), so every slice is left as it is.", self._path, error)
-            return
-        if saved.boot_id == boot_id():  # no slice survives a reboot
-            self._uuids = {claim.seat: claim.uuid for claim in saved.claims}
+            return {}
+        except msgspec.DecodeError as error:
+            log.warning(_UNREADABLE, self._path, error)
+            return {}
+        is_current = saved.boot_id == boot_id()  # no slice survives a reboot
+        return {claim.seat: claim.uuid for claim in saved.claims if is_current}
 
     @property
     def seats(self) -> frozenset[Seat]:
@@ -47,9 +55,15 @@ class Claims:
         """Claim whatever comes to stand in these seats. Raises OSError."""
         self._save(self._uuids | dict.fromkeys(seats))
 
+    def give_up(self, seats: Collection[Seat]) -> None:
+        """Make these slices fixed, even for a server that is running. Raises OSError."""
+        if not self.seats.isdisjoint(seats):
+            self._save({seat: uuid for seat, uuid in self._uuids.items() if seat not in seats})
+
     def settle(self, reading: Reading) -> None:
-        """Keep each claim whose slice is there. Raises OSError."""
-        settled = {}
+        """Keep each claim whose slice is there, unless it was given up. Raises OSError."""
+        settled, on_disk = {}, self._load()
+        self._uuids = {seat: uuid for seat, uuid in self._uuids.items() if seat in on_disk}
         for seat, uuid in self._uuids.items():
             card = reading.card(seat.card_id)
             if card is None or (card.mig and not card.mig.privileged):

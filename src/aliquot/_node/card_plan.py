@@ -20,6 +20,7 @@ class CardPlan(Frozen, frozen=True):
     remove: Layout = ()
     add: Layout = ()
     note: str | None = None
+    layout: Layout = ()  # where the wanted slices will be
 
     @property
     def sets_mode(self) -> bool:
@@ -148,7 +149,18 @@ def _plan_sliced(config: NodeConfig, card: Card, wish: Wish, work: Work) -> Card
             f"Cannot remove slices of GPU {card.index}: the driver does not say which one "
             f"{', '.join(users)} uses. Stop that work, and try again."
         )
-    return CardPlan(card, wish, True, tuple(names), _positions(remove), add)
+    layout = in_order((*_wanted_among(kept, names, spare), *add))
+    return CardPlan(card, wish, True, tuple(names), _positions(remove), add, layout=layout)
+
+
+def _wanted_among(kept: Collection[Slice], names: list[str], spare: Collection[str]) -> Layout:
+    """A slice that was cut on demand counts only where the layout would otherwise lack one."""
+    lacking, wanted = Counter(names), []
+    for one in sorted(kept, key=lambda one: one.uuid in spare):
+        if lacking[one.profile]:
+            lacking[one.profile] -= 1
+            wanted.append(one)
+    return _positions(wanted)
 
 
 def _unplaced_users(card: Card, work: Work) -> list[str]:
@@ -167,9 +179,9 @@ def _ways(
     sound = [one for one in card.slices if one.uuid and not one.is_split]
     for count in range(len(sound) + 1):
         for kept in combinations(sound, count):
-            counted = Counter(one.profile for one in kept if one.uuid not in spare)
-            if counted <= Counter(names):
-                add = geometry.arrange((Counter(names) - counted).elements(), _positions(kept))
+            if Counter(one.profile for one in kept if one.uuid not in spare) <= Counter(names):
+                lacking = Counter(names) - Counter(one.profile for one in kept)
+                add = geometry.arrange(lacking.elements(), _positions(kept))
                 if add is not None:
                     yield kept, add
 

@@ -156,7 +156,7 @@ class Setup:
         for edit in plan.edits:
             self._tree.check_writable(edit.path)
 
-    def carry_out(self, plan: Plan) -> list[Card]:
+    def carry_out(self, plan: Plan, fix_layouts: Callable[[], None]) -> list[Card]:
         """Return the cards whose mode waits for a reset."""
         systemd, tree = self._systemd, self._tree
         with all_or_nothing() as undo:
@@ -172,7 +172,10 @@ class Setup:
                 systemd.do("enable", unit, "--no-reload")
                 undo.append(partial(systemd.do, "disable", unit, "--no-reload"))
             pending = self._cards.change(self._config, plan.cards)
-        services.start_units(plan.services, systemd, tree)
+        try:
+            fix_layouts()
+        finally:
+            services.start_units(plan.services, systemd, tree)
         return pending
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import dataclasses
 import signal
 from pathlib import Path
 from typing import Annotated
@@ -8,8 +9,9 @@ from cyclopts import Parameter, validators
 from rich.console import Console
 from rich.text import Text
 
+from aliquot._cli.connection import connect
 from aliquot._cli.machine_settings import host_settings
-from aliquot._cli.options import Json, MachineOptions
+from aliquot._cli.options import Json, MachineOptions, Target
 from aliquot._cli.output import print_json, printable
 from aliquot._core import gate
 from aliquot._core.base import AliquotError
@@ -43,7 +45,8 @@ def doctor(
 ) -> int:
     """Check this machine, and say how to fix what is missing. Exits 1 if a check fails.
 
-    Give it the options that you give to `aliquot serve`.
+    Give it the options that you give to `aliquot serve`. A running server's MIG strategy is the
+    default.
     """
     if probe_timeout is not None and not probe:
         raise AliquotError("--probe-timeout is for the probe. Add --probe, or leave it out.")
@@ -58,7 +61,7 @@ def doctor(
             fix = "Leave --gpu-info out, on the machine that has the GPUs."
             probed = [enforcement.nothing_proved("a saved file cannot be probed", fix)]
     else:
-        survey, checks = asyncio.run(examine(host_settings(machine)))
+        survey, checks = asyncio.run(examine(host_settings(_as_served(machine))))
         facts, verdict, simulated = survey.facts, survey.verdict, survey.simulated
         mode = survey.setup.mode
         if probe:
@@ -86,6 +89,15 @@ def doctor(
                 f"The limits were {'proved on every offered GPU' if is_proved else 'not proved'}."
             )
     return int(any(check.status == "fail" for check in checks))
+
+
+def _as_served(machine: MachineOptions) -> MachineOptions:
+    """A unit's options are easily forgotten, so take the strategy from the running server."""
+    if machine.mig_strategy is None and machine.simulate is None:
+        with contextlib.suppress(AliquotError, OSError):
+            for instance in connect(Target(state_dir=machine.state_dir)).instances():
+                return dataclasses.replace(machine, mig_strategy=instance.mig_strategy)
+    return machine
 
 
 def _probe(survey: Survey, timeout_s: int) -> list[Check]:

@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import App, Parameter, validators
 
 from aliquot._app.state_directory import UNIT_STATE, absolute
-from aliquot._cli.bookings import ask_servers
+from aliquot._cli.bookings import ask_servers, fix_layouts
 from aliquot._cli.options import StateDir
 from aliquot._cli.output import printable, say, show
 from aliquot._core.base import AliquotError
@@ -132,7 +132,7 @@ def apply(
         _report_pending([card.card for card in plan.cards if card.awaits_reset])
         return 0
     with _uninterrupted():
-        pending = setup.carry_out(plan)
+        pending = setup.carry_out(plan, lambda: fix_layouts(plan.cards, [state_dir, unit_state]))
     show("Applied.\n" if lines else f"{_NO_CHANGE}\n")
     return _report_pending(pending)
 
@@ -161,7 +161,9 @@ def restore(
     for note in filter(None, (plan.note for plan in plans)):
         say(note)
     with _uninterrupted():
-        return _report_pending(cards.change(wanted, plans))
+        pending = cards.change(wanted, plans)
+        fix_layouts(plans, [state_dir])
+    return _report_pending(pending)
 
 
 def _report_pending(cards: list[Card]) -> int:
