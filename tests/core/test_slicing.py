@@ -97,6 +97,14 @@ def test_a_slice_that_an_outsider_uses_is_neither_merged_nor_granted_whole():
         assert book(slices(name), books).shortage is Shortage.GPU
 
 
+def test_a_spare_slice_that_is_too_full_for_a_share_is_not_passed_off_as_a_new_one():
+    books = mig_ledger({6: SMALL}, own=True)
+    devices = (replace(books.machine.devices[0], outside_mib=100),)
+    books.instance = replace(books.instance, machine=replace(books.machine, devices=devices))
+    placed = book(asking(Share(4864)), books)
+    assert placed.containers[0].seats[0].position.profile == "1g.10gb"
+
+
 @pytest.mark.parametrize("own", [True, False])
 def test_a_fragmented_card_names_the_one_task_to_move(own):
     books = mig_ledger(dict.fromkeys((0, 1, 5), SMALL), own=own)

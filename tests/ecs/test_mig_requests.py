@@ -4,6 +4,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from tests.support.definitions import container, share, sliced, whole
+from tests.support.needs import eventually
 
 
 @pytest.fixture
@@ -107,7 +108,15 @@ def test_a_dry_run_keeps_its_granted_slices_across_a_restart(serve):
     server.kill()
     server.start()
     assert [(g["gpuId"], g["sharingMode"]) for g in server.gpus()] == [(granted[0], "DEDICATED")]
+    eventually(lambda: "being cut" not in server.workspace.cli("gpus").stdout)
     assert server.refusal(sliced("1g.5gb"))["reason"] == "RESOURCE:GPU"
+
+
+def test_a_card_is_not_granted_whole_while_a_slice_of_it_still_is(serve):
+    sliced_server = serve("1xA100-40GB", "--mig-profile", "1g.5gb")
+    sliced_server.gpu_ids(container(gpu=whole()))
+    sliced_server.terminate()
+    assert "is dedicated" in serve("1xA100-40GB").refusal(container(gpu=whole()))["detail"]
 
 
 def test_an_instance_added_to_a_dry_run_follows_the_strategy(serve):

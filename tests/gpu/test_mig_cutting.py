@@ -4,10 +4,13 @@ import contextlib
 import json
 import os
 import signal
+import subprocess
 
 import pytest
 from botocore.exceptions import BotoCoreError
 
+from aliquot._gpu.mps_control import MpsControl
+from aliquot._gpu.mps_launchers import OwnLauncher
 from tests.support import driver as nvml
 from tests.support.definitions import container, share, sliced, whole
 from tests.support.mig import A100_IN_MIG_MODE, CRASH_AFTER, CRASH_BEFORE, PROFILE_IDS
@@ -62,9 +65,9 @@ def test_an_operators_slice_is_granted_but_never_merged(server, driver):
     assert driver.mig.changes() == []
 
 
-def test_a_slice_that_an_operator_put_in_the_place_of_aliquots_is_theirs(server, driver):
+def test_a_slice_with_another_uuid_in_the_place_of_aliquots_is_the_operators(server, driver):
     server.result(sliced("1g.5gb", "true"))
-    server.terminate()
+    server.kill()
     driver.mig.cut({6: "1g.5gb"})
     assert "did not cut" in server.start().refusal(sliced("7g.40gb"))["detail"]
 
@@ -72,7 +75,7 @@ def test_a_slice_that_an_operator_put_in_the_place_of_aliquots_is_theirs(server,
 @pytest.mark.parametrize("damage", ["another boot", "not json"])
 def test_a_note_that_cannot_be_trusted_claims_no_slice(server, driver, workspace, damage):
     server.result(sliced("1g.5gb", "true"))
-    server.terminate()
+    server.kill()
     note = workspace.state / "slices.json"
     stale = json.dumps(json.loads(note.read_text()) | {"boot_id": "earlier"})
     note.write_text(stale if damage == "another boot" else "{")
@@ -178,10 +181,73 @@ def test_a_restart_keeps_each_grant_and_still_knows_its_own_slices(server, drive
 
 def test_after_a_reboot_slices_are_cut_again_under_new_uuids(server, driver):
     before = server.result(sliced("1g.5gb", SHOW))
-    server.terminate()
+    server.kill()
     driver.mig.reboot()
     assert offered(server.start()) == []
     assert server.result(sliced("1g.5gb", SHOW)) == f"{driver.mig.uuids()[6]}\n" != before
+
+
+def test_a_server_that_leaves_takes_its_spare_slices_and_its_claims_on_them(
+    server, driver, workspace
+):
+    driver.mig.cut({0: "1g.5gb"})
+    eventually(lambda: offered(server))
+    server.gpu_ids(sliced("3g.20gb"))
+    server.result(sliced("2g.10gb", "true"))
+    server.terminate()
+    assert driver.mig.layout() == {0: "1g.5gb", 4: "3g.20gb"}
+    claims = json.loads((workspace.state / "slices.json").read_text())["claims"]
+    assert [claim["uuid"] for claim in claims] == [driver.mig.uuids()[4]]
+    server.start()
+
+
+def test_a_server_that_run_starts_never_takes_slices_cut_on_demand_for_the_machines_gpus(
+    server, driver, workspace
+):
+    driver.set_cards(A100_IN_MIG_MODE, {})
+    server.result(sliced("1g.5gb", "true"))
+    server.kill()
+    said = workspace.cli("run", "--gpus", "1", "--", "sh", "-c", SHOW).stdout
+    assert said == f"{nvml.uuid_of(1)}\n"
+
+
+def spare_slice_is_seen_in_use(server):
+    return not server.workspace.cli_json("gpus")[0]["mig"]["canCut"].count("7g.40gb")
+
+
+def test_memory_held_in_a_spare_slice_by_no_listed_process_is_not_handed_out(server, driver):
+    server.result(sliced("1g.5gb", "true"))
+    break_card(driver, **{"slice6.used": 4500})
+    eventually(lambda: spare_slice_is_seen_in_use(server))
+    for gpu in (share(4000), whole()):
+        assert server.gpu_ids(sliced("1g.5gb", gpu=gpu)) != [driver.mig.uuids()[6]]
+
+
+def test_a_strangers_mps_server_keeps_a_slice_from_being_merged(server, driver, workspace):
+    server.result(sliced("1g.5gb", "true"))
+    (program := workspace.root / "nvidia-cuda-mps-server").symlink_to(driver.client)
+    with subprocess.Popen([program], env={}, stdout=subprocess.DEVNULL) as stranger:
+        try:
+            break_card(driver, **{"slice6.processes": f"{stranger.pid}:30"})
+            eventually(lambda: spare_slice_is_seen_in_use(server))
+        finally:
+            stranger.kill()
+
+
+@pytest.mark.parametrize("gpu", [whole(), share(1024)])
+def test_a_card_whose_cut_failed_says_so_and_is_tried_last(workspace, driver, gpu):
+    driver.set_cards(A100_IN_MIG_MODE | {"fail_create_gi": nvml.UNKNOWN}, A100_IN_MIG_MODE)
+    server = workspace.serve("--mig-strategy", "mixed")
+    assert server.stopped(server.run(sliced("1g.5gb", gpu=gpu)))["stopCode"] == "TaskFailedToStart"
+    assert server.gpu_ids(sliced("1g.5gb", gpu=gpu)) == [driver.mig.uuids(1)[6]]
+    assert "Cannot cut the slice 1g.5gb" in workspace.cli("gpus").stdout
+
+
+def test_a_slice_that_is_removed_under_its_task_takes_no_more_shares(server, driver, workspace):
+    server.gpu_ids(sliced("3g.20gb", gpu=share(1024)))
+    driver.mig.cut({4: "1g.5gb", 5: "1g.5gb"})
+    eventually(lambda: "behind Aliquot's back" in workspace.cli("gpus").stdout)
+    assert server.gpu_ids(container(gpu=share(10_000))) == [driver.mig.uuids()[0]]
 
 
 def client(driver, profile="1g.10gb"):
@@ -205,6 +271,7 @@ def test_a_slices_daemon_ends_before_the_slice_is_merged(server, driver, restart
     arn = server.run(client(driver))
     server.await_output(arn, "attached")
     (daemon,) = driver.live_daemons()
+    break_card(driver, **{"slice6.holder": daemon})
     if restart:
         server.kill()
         server.start()
@@ -223,6 +290,7 @@ def test_a_slice_is_shared_again_after_its_daemon_has_ended(server, driver):
         server.await_output(arn, "attached")
         server.stop(arn)
         eventually(lambda: driver.live_daemons() == [], "the idle daemon to end")
+    eventually(lambda: not any((server.workspace.state / "mps").iterdir()), "its files to go")
 
 
 def test_the_death_of_a_slices_daemon_stops_that_slices_tasks_alone(server, driver):
@@ -244,7 +312,14 @@ def test_beside_the_unit_a_slice_still_gets_a_daemon_of_its_own(workspace, drive
     driver.set_cards(A100_IN_MIG_MODE, {})
     driver.install_unit()
     server = workspace.serve("--mig-strategy", "mixed")
+    assert f"CUDA_VISIBLE_DEVICES={nvml.uuid_of(1)}" in workspace.cli("doctor").stdout
     whole_card = container(f"env; exec {driver.client}", gpu=share(30_000))
     for definition, uses_unit in ((client(driver), False), (whole_card, True)):
         said = server.await_output(server.run(definition), "attached")
         assert (f"CUDA_MPS_PIPE_DIRECTORY={driver.unit_pipes}\n" in said) == uses_unit
+
+
+def test_a_slices_daemon_that_is_starting_does_not_narrow_the_users_served(tmp_path):
+    need_root()
+    (program := tmp_path / "control").write_text("-multiuser-server")
+    assert OwnLauncher(MpsControl(str(program), tmp_path), "MIG-a", tmp_path).multi_user

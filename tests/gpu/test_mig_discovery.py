@@ -136,6 +136,11 @@ def test_a_card_whose_layout_cannot_be_read_is_not_taken_for_whole_or_empty(
     assert "GPU 0 cannot be read" in server.refusal(sliced("1g.5gb"))["detail"]
 
 
+def test_a_card_without_mig_is_offered_whatever_it_answers_about_the_mode(workspace, driver):
+    driver.set_cards({"fail_mig": nvml.UNKNOWN}, {"fail_mig": nvml.NO_PERMISSION})
+    assert offered(workspace.serve()) == [nvml.uuid_of(0), nvml.uuid_of(1)]
+
+
 def test_an_outsider_counts_against_its_own_slice_alone(workspace, driver):
     outsider = {"slice0.processes": f"{os.getpid()}:300", "slice0.used": 300}
     driver.set_cards(A100_IN_MIG_MODE | outsider)

@@ -2,7 +2,8 @@
 
 A card's keys: `mig` is its mode; `activation` is the status that a change of mode reports, and
 `stays_pending` makes it report success and stay pending; `hides_profiles` lists none outside MIG
-mode; `slice5.processes` and `slice5.used` describe the slice at position 5. `fail_<call>` and
+mode; `slice5.processes` and `slice5.used` describe the slice at position 5, and
+`slice5.holder` is a process that keeps it in use, unlisted, while it lives. `fail_<call>` and
 `fail_<call>.<profile id>` take an NVML code or one of the crashes below, for the calls set_mig,
 create_gi, create_ci, destroy_gi and destroy_ci. The machine's keys: `unprivileged` answers as to a
 user without root, and `old_driver` gives no profile names.

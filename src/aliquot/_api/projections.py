@@ -37,7 +37,7 @@ def _mig_card_view(ledger: Ledger, card: MigCard) -> views.GpuView:
         total_mib=None,
         free_mib=0,
         outside_mib=0,
-        problem=card.problem,
+        problem=card.problem or card.cut_fault,
         grants=[],
         mig=views.MigView(
             slots=(card.geometry.slots or None) if card.geometry else None,
@@ -47,12 +47,17 @@ def _mig_card_view(ledger: Ledger, card: MigCard) -> views.GpuView:
     )
 
 
-def _slice_view(ledger: Ledger, part: Slice) -> views.SliceView:
+def _slice_view(ledger: Ledger, device: Device, part: Slice) -> views.SliceView:
     geometry = next(c.geometry for c in ledger.machine.mig_cards if c.id == part.card_id)
     profile = geometry.profile(part.profile) if geometry else None
-    size = (profile.size or None) if profile else None
     return views.SliceView(
-        part.card_id, part.profile, part.start, size, part.on_demand, part.planned
+        card_id=part.card_id,
+        profile=part.profile,
+        start=part.start,
+        size=(profile.size or None) if profile else None,
+        on_demand=part.on_demand,
+        planned=part.planned and not device.withheld,
+        gone=part.planned and bool(device.withheld),
     )
 
 
@@ -78,7 +83,7 @@ def _gpu_view(ledger: Ledger, device: Device) -> views.GpuView:
             )
             for grant in ledger.grants(device)
         ],
-        slice=_slice_view(ledger, device.slice) if device.slice else None,
+        slice=_slice_view(ledger, device, device.slice) if device.slice else None,
     )
 
 

@@ -26,6 +26,7 @@ class SliceView(View, frozen=True):
     size: int | None
     on_demand: bool
     planned: bool  # granted and yet to be cut, so its id is not a UUID
+    gone: bool  # still granted, though someone has removed it
 
 
 class MigView(View, frozen=True):

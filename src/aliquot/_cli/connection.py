@@ -17,6 +17,7 @@ from aliquot._cli.output import say
 from aliquot._core.base import AliquotError
 from aliquot._core.machine import MigStrategy
 from aliquot._host import presence
+from aliquot._host.claims import Claims
 
 _IDLE_EXIT_S = "600"
 _START_TIMEOUT_S = 90
@@ -66,6 +67,8 @@ def connect_or_start(
 ) -> Client:
     directory = StateDirectory(target.state_dir)
     if not target.endpoint and not directory.running_server():
+        # Under `single`, slices that were cut on demand would be taken for the machine's GPUs.
+        cuts_slices = cuts_slices or bool(Claims(directory.path).seats)
         _start_server(directory, simulate, cluster, "mixed" if cuts_slices else "single")
     return connect(target)
 

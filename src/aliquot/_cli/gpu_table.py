@@ -76,18 +76,24 @@ def _mig_card_lines(
     assert card.mig
     lines = [_title(card)]
     if card.mig.slots and all(gpu.slice and gpu.slice.start is not None for gpu in slices):
-        lines.append(Text.assemble("  ", _layout_bar(card.mig.slots, slices, glyphs[2])))
+        drawn = [gpu for gpu in slices if not _is_gone(gpu)]
+        lines.append(Text.assemble("  ", _layout_bar(card.mig.slots, drawn, glyphs[2])))
     parts = [(gpu, gpu.slice) for gpu in slices if gpu.slice]
     names = [p.profile if p.start is None else f"{p.profile} at {p.start}" for _, p in parts]
     for name, (gpu, part) in zip(names, parts, strict=True):
         bar, room, legend = _usage(gpu, glyphs, _SLICE_BAR_WIDTH)
         origin = ", being cut" if part.planned else ", on demand" if part.on_demand else ""
+        origin = ", gone" if _is_gone(gpu) else origin
         name = printable(name).ljust(max(map(len, names)))
         lines.append(Text.assemble(f"  {name}  ", bar, f"  {room}, {gpu.mode}{origin}"))
         lines += [Text.assemble("  ", line) for line in legend]
     if card.mig.can_cut:
         lines.append(Text(f"  room for {printable(', '.join(card.mig.can_cut))}", "dim"))
     return lines + _problems([card, *slices])
+
+
+def _is_gone(gpu: GpuView) -> bool:
+    return bool(gpu.slice and gpu.slice.gone)
 
 
 def _layout_bar(slots: int, slices: list[GpuView], free_fill: str) -> Text:

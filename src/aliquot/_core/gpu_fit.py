@@ -23,6 +23,14 @@ class Option(NamedTuple):
     devices: tuple[Device, ...]
     cuts: bool = False  # it needs a slice that is neither there nor granted already
 
+    @property
+    def effort(self) -> tuple[bool, bool]:
+        """A policy chooses only among the options of least effort."""
+        if not self.cuts:
+            return False, False
+        failing = {card.index for card in self.ledger.machine.mig_cards if card.cut_fault}
+        return True, any(device.index in failing for device in self.devices)
+
 
 def share_options(spec: TaskSpec, ledger: Ledger) -> list[Option] | str:
     machine, profile = ledger.machine, spec.share_profile
@@ -55,7 +63,8 @@ def _cut_for_share(spec: TaskSpec, ledger: Ledger, card: MigCard) -> Device | st
     obstacles = {p.name: _no_share(spec, ledger, card.device(None, p.name, None)) for p in profiles}
     large_enough = [name for name, obstacle in obstacles.items() if not obstacle]
     for name in large_enough:
-        if cut := slicing.cut_one(ledger, card, name):
+        # The best seat may hold a slice already, and then that has been turned down.
+        if (cut := slicing.cut_one(ledger, card, name)) and not _no_share(spec, ledger, cut):
             return cut
     if large_enough:
         return why_no_slices(ledger, card, Counter(large_enough[:1]))

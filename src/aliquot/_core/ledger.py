@@ -13,6 +13,7 @@ from aliquot._core.spec import ContainerSpec, Share, Transport
 from aliquot._core.users import client_user
 
 Mode = Literal["idle", "dedicated", "shared"]
+_GONE = "the slice was removed behind Aliquot's back; stop its tasks"
 
 
 class Grant(Frozen, frozen=True):
@@ -29,7 +30,10 @@ def grants_of(task: Task) -> Iterator[tuple[str | Seat, Grant]]:
     """The task's grants by device id and by seat. Each lasts until the exit is confirmed."""
     for spec, container in zip(task.spec.containers, task.containers, strict=True):
         if container.phase is not Phase.STOPPED:
-            for place in container.device_ids + container.seats:
+            # The card counts too, in case it is ever seen whole while a slice is still granted.
+            cards = {seat.card_id for seat in container.seats}
+            places: list[str | Seat] = [*container.device_ids, *container.seats, *cards]
+            for place in places:
                 yield place, Grant(task.id, spec)
 
 
@@ -87,14 +91,28 @@ class Ledger:
     def _with_plans(self, card: MigCard, slices: list[Device]) -> list[Device]:
         granted = [seat for seat in self._grants if isinstance(seat, Seat)]
         present = {device.seat for device in slices}
-        uncut = [s.position for s in granted if s.card_id == card.id and s not in present]
-        if not uncut or card.geometry is None or None in present:
+        absent = [seat for seat in granted if seat.card_id == card.id and seat not in present]
+        if not absent or card.geometry is None or None in present:
             return slices
         spare = {d.seat.position: d for d in slices if d.seat and self.is_spare(d)}
         needed = [d.seat.position for d in slices if d.seat and d.seat.position not in spare]
-        merged = [spare[p] for p in card.geometry.displaced(spare, needed + uncut)]
-        planned = [card.device(None, p.profile, p.start) for p in uncut]
+        planned = []
+        for seat in absent:
+            device = card.device(None, seat.position.profile, seat.position.start)
+            if self._is_awaited(seat) and seat.position in card.geometry.open_positions(needed):
+                needed.append(seat.position)
+            else:
+                device = replace(device, withheld=_GONE)
+            planned.append(device)
+        merged = [spare[position] for position in card.geometry.displaced(spare, needed)]
         return [device for device in slices if device not in merged] + planned
+
+    def _is_awaited(self, seat: Seat) -> bool:
+        """Whether its slice is yet to be cut. A dry run cuts them all again when it restarts."""
+        return self.instance.machine.dry_run or any(
+            self.tasks[task_id].container(name).phase is Phase.PENDING
+            for task_id, name in self._grants[seat]
+        )
 
     def is_spare(self, device: Device) -> bool:
         """Whether it is a slice that may be merged away."""

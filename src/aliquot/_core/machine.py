@@ -117,6 +117,7 @@ class MigCard(Frozen, frozen=True):
     uncuttable: str | None = None  # why no slice is cut on demand
     whole_only: str | None = None  # why its slices are never shared
     problem: str | None = None
+    cut_fault: str | None = None  # a recent cut failed, so other cards are tried first
 
     @property
     def label(self) -> str:

@@ -33,7 +33,8 @@ def place(spec: TaskSpec, ledgers: Sequence[Ledger], policy: Policy) -> Placemen
             options += found
     if not options:
         return _nearest_miss(refusals)
-    chosen = policy.choose(spec, [option for option in options if not option.cuts] or options)
+    least = min(option.effort for option in options)
+    chosen = policy.choose(spec, [option for option in options if option.effort == least])
     return Placement(chosen.ledger.instance.id, tuple(_deal(spec, chosen.devices)))
 
 

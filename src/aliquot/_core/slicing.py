@@ -57,7 +57,8 @@ def _open_mib(ledger: Ledger, card: MigCard) -> int:
 
 def fullest_first(ledger: Ledger) -> list[MigCard]:
     """So that empty cards stay whole."""
-    return sorted(ledger.machine.mig_cards, key=lambda card: _open_mib(ledger, card))
+    cards = ledger.machine.mig_cards
+    return sorted(cards, key=lambda card: (bool(card.cut_fault), _open_mib(ledger, card)))
 
 
 def uncut_mib(ledger: Ledger) -> int:

@@ -53,7 +53,7 @@ class DryRunBackend:
         self._ports[task.instance_id].note(task)
         if task.is_finished:
             self._started.discard(task.id)
-        elif task.stop or (task.phase is Phase.PENDING and task.id not in self._started):
+        elif task.stop or task.id not in self._started:
             self._started.add(task.id)
             self._work.put_nowait(task)
 
@@ -61,14 +61,16 @@ class DryRunBackend:
         async with asyncio.TaskGroup() as group:
             while True:
                 task = await self._work.get()
+                if any(container.seats for container in task.containers):
+                    group.create_task(self._cut_slices(task.instance_id, observer))
                 if task.stop:
                     group.create_task(observer.task_ended(task.id))
+                elif task.phase is Phase.RUNNING:
+                    continue  # adopted
                 elif (bindings := self._ports[task.instance_id].bind(task)) is None:
                     cause = StopCause.FAILED_TO_START
                     group.create_task(observer.task_failed(task.id, cause, _NO_PORTS))
                 else:
-                    if any(container.seats for container in task.containers):
-                        group.create_task(self._cut_slices(task.instance_id, observer))
                     for container, bound in zip(task.containers, bindings, strict=True):
                         running = replace(
                             container, phase=Phase.RUNNING, started_at=now(), bindings=bound

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -47,10 +48,10 @@ def _await_answer(control: MpsControl, process: subprocess.Popen[bytes] | None =
             time.sleep(0.02)
 
 
-def knows_multi_user(program: str) -> bool:
+def would_be_multi_user(program: str) -> bool:
     """An old program might pass over the flag, so trust it only if the program has the word."""
     try:
-        return b"multiuser" in Path(program).read_bytes()
+        return os.geteuid() == 0 and b"multiuser" in Path(program).read_bytes()
     except OSError:
         return False
 
@@ -104,7 +105,9 @@ class OwnLauncher:
 
     @property
     def multi_user(self) -> bool:
-        return self._note.multi_user
+        return (
+            self._note.multi_user if self._note.pid else would_be_multi_user(self.control.program)
+        )
 
     def identity(self) -> str | None:
         if self._child:
@@ -146,7 +149,7 @@ class OwnLauncher:
                 umask=0 if os.geteuid() == 0 else 0o077,
                 start_new_session=True,
             )
-        knows_flag = multi_user and knows_multi_user(self.control.program)
+        knows_flag = multi_user and would_be_multi_user(self.control.program)
         self._note = _Note(self._child.pid, process_identity(self._child.pid), knows_flag)
         self._note_path.write_bytes(msgspec.json.encode(self._note))
         try:
@@ -164,6 +167,13 @@ class OwnLauncher:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._note.pid, signal.SIGKILL)
             self._await_exit()
+
+    def discard(self, *, keep_logs: bool) -> None:
+        """End the daemon, and remove its files."""
+        self.stop()
+        shutil.rmtree(self.control.pipe_directory, ignore_errors=True)
+        if not keep_logs:
+            shutil.rmtree(self._log_directory, ignore_errors=True)
 
     def _await_exit(self) -> None:
         deadline = time.monotonic() + 2

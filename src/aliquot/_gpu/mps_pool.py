@@ -12,7 +12,7 @@ from pathlib import Path
 from aliquot._core.machine import Device, UserPolicy
 from aliquot._gpu.mps_control import MpsControl, find_program
 from aliquot._gpu.mps_daemon import Daemon
-from aliquot._gpu.mps_launchers import Launcher, OwnLauncher, UnitLauncher, knows_multi_user
+from aliquot._gpu.mps_launchers import Launcher, OwnLauncher, UnitLauncher, would_be_multi_user
 from aliquot._gpu.mps_setup import MpsSetup
 from aliquot._gpu.pipes import make_pipe_root, own_pipe_directory, pipe_root
 
@@ -40,7 +40,7 @@ class MpsPool:
         """Start a daemon for each card, and each shared slice, that has none."""
         async with self._turn:
             if setup != self._setup and setup.program:
-                self._next_is_multi_user = os.geteuid() == 0 and knows_multi_user(setup.program)
+                self._next_is_multi_user = would_be_multi_user(setup.program)
             self._setup = setup
             before, shared = set(self._daemons.values()), self._shared_devices()
             for device in devices:
@@ -68,15 +68,17 @@ class MpsPool:
         """End the daemon of each slice that is not shared, be it from an earlier server."""
         async with self._turn:
             shared = self._shared_devices()
-            idle = [self._daemons.pop(slice_id) for slice_id in self._slices - shared]
+            idle = {slice_id: self._daemons.pop(slice_id) for slice_id in self._slices - shared}
             self._slices &= shared
-            await asyncio.gather(*(daemon.retire() for daemon in idle))
+            await asyncio.gather(*(daemon.retire() for daemon in idle.values()))
             unshared = set(slice_ids) - shared
             unswept, self._swept = unshared - self._swept, unshared
             if program := find_program():
-                for slice_id in unswept:
+                for slice_id in unswept | idle.keys():
                     pipes = own_pipe_directory(self._state_directory, slice_id)
-                    await asyncio.to_thread(self._own_launcher(program, pipes).stop)
+                    failed = slice_id in idle and idle[slice_id].fault is not None
+                    launcher = self._own_launcher(program, pipes)
+                    await asyncio.to_thread(launcher.discard, keep_logs=failed)
 
     def _own_launcher(self, program: str, pipes: Path, device_id: str = "") -> OwnLauncher:
         return OwnLauncher(

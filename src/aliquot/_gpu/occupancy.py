@@ -23,7 +23,12 @@ class Occupancy:
         return uuid in self._outsiders
 
     def outside_mib(
-        self, device: Card | Slice, granted_mib: int, is_ours: Callable[[int], bool]
+        self,
+        device: Card | Slice,
+        granted_mib: int,
+        is_ours: Callable[[int], bool],
+        *,
+        expects_mps: bool = True,
     ) -> int:
         """`granted_mib` covers every grant that was live at some time since the last call."""
         uuid = device.uuid or ""
@@ -33,7 +38,7 @@ class Occupancy:
             if (name := _name(pid)) is None:
                 # Gone, or in another PID namespace: it may be ours, unless it was here before us.
                 return pid in known or not granted_mib
-            return not name.startswith("nvidia-cuda-mps") and not is_ours(pid)
+            return not (expects_mps and name.startswith("nvidia-cuda-mps")) and not is_ours(pid)
 
         outsiders = [process for process in device.processes if is_outsider(process.pid)]
         if outsiders:

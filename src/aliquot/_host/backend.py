@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _SURVEY_INTERVAL_S = 2
 _ENGINE_INTERVAL_S = 5
+_TIDYING_TIMEOUT_S = 30
 
 
 class HostBackend:
@@ -44,6 +45,8 @@ class HostBackend:
     async def discover(self) -> dict[str, Machine]:
         inventory = self._host.inventory
         await asyncio.gather(self._survey(), inventory.refresh_engine())
+        if inventory.survey.offer.mig_cards:
+            await self._survey()  # which first ends the slice daemons that an earlier server left
         if inventory.cgroups is None:
             log.info(
                 "Plain processes are not held to their CPU and memory: no cgroups are in reach."
@@ -59,6 +62,22 @@ class HostBackend:
             self._arrivals.put_nowait(self._feeds[task.id])
 
     async def run(self, observer: Observer) -> None:
+        try:
+            await self._work(observer)
+        finally:
+            await self._remove_spare_slices()
+
+    async def _remove_spare_slices(self) -> None:
+        """Once the server is gone, nobody could tell them from the operator's."""
+        slicer = self._host.inventory.slicer
+        try:
+            if slicer.own_seats:
+                async with asyncio.timeout(_TIDYING_TIMEOUT_S):
+                    await slicer.remove_spares(self._granted_places())
+        except (AliquotError, OSError) as error:  # a timeout is an OSError
+            log.warning("Some spare slices are left: %s", str(error) or "the driver is slow.")
+
+    async def _work(self, observer: Observer) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._host.mps.run())
             group.create_task(self._watch_gpus())
@@ -79,8 +98,7 @@ class HostBackend:
             if not set(seats) <= offered_seats(inventory.survey).keys():
                 await self._survey()
                 try:
-                    granted = {place for place, _ in self._live_grants()}
-                    await inventory.slicer.cut(inventory.survey, seats, granted)
+                    await inventory.slicer.cut(inventory.survey, seats, self._granted_places())
                 finally:
                     await self._survey()
                     # Now, so that no slice that has gone is on offer once the task's grants end.
@@ -89,6 +107,9 @@ class HostBackend:
 
     def _live_grants(self) -> set[tuple[str | Seat, Grant]]:
         return {grant for feed in self._feeds.values() for grant in grants_of(feed.task)}
+
+    def _granted_places(self) -> set[str | Seat]:
+        return {place for place, _ in self._live_grants()}
 
     def _shared_devices(self) -> set[str]:
         shared = (place for place, grant in self._live_grants() if grant.share)

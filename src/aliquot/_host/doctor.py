@@ -126,6 +126,11 @@ def _mps_checks(survey: Survey, settings: HostSettings) -> Iterator[Check]:
         return
     if setup.unit:
         yield from _unit_checks(setup.program, setup.unit)
+        whole = [card.uuid for card in survey.reading.cards if not card.in_mig_mode]
+        if setup.unit.visible_devices is None and 0 < len(whole) < len(survey.reading.cards):
+            problem = "CUDA may show the unit's daemon a slice in place of the whole cards"
+            fix = f"Set CUDA_VISIBLE_DEVICES={','.join(whole)} in the unit's Environment."
+            yield Check("mps-visible-devices", "warn", problem, fix)
         return
     if os.geteuid() == 0:
         yield _reach_check(pipe_root(settings.state_directory))

@@ -29,6 +29,8 @@ from aliquot._host.slicer import Slicer
 
 log = logging.getLogger(__name__)
 
+_IDLE_SLICE_MIB = 128  # the driver counts a little of even an idle slice as used
+
 
 def open_driver(settings: HostSettings, cut_earlier: Iterable[Seat] = ()) -> Driver:
     simulation = settings.simulation
@@ -93,7 +95,12 @@ class Inventory:
 
     def measure(self, granted_mib: Callable[[Device], int], is_ours: Callable[[int], bool]) -> None:
         self._outside_mib = {
-            device.id: self._occupancy.outside_mib(found, granted_mib(device), is_ours)
+            device.id: self._occupancy.outside_mib(
+                found,
+                granted_mib(device),
+                is_ours,
+                expects_mps=not device.slice or self._mps.daemon(device.id) is not None,
+            )
             for device in self.survey.devices
             if (found := self.survey.reading.find(device.id))
         }
@@ -131,7 +138,9 @@ class Inventory:
             memory_mib=psutil.virtual_memory().total // 2**20,
             architecture=architecture(),
             devices=tuple(map(self._with_current_state, offer.devices)),
-            mig_cards=offer.mig_cards,
+            mig_cards=tuple(
+                replace(card, cut_fault=self.slicer.fault(card.id)) for card in offer.mig_cards
+            ),
             mig_strategy=survey.strategy,
             sharing_blockers=tuple(condition.problem for condition in survey.verdict.unmet),
             users=self.user_policy(),
@@ -144,11 +153,12 @@ class Inventory:
         )
 
     def _with_current_state(self, device: Device) -> Device:
-        daemon, used_outside = self._mps.daemon(device.id), self._occupancy.has_outsiders(device.id)
+        daemon, outside_mib = self._mps.daemon(device.id), self._outside_mib.get(device.id, 0)
+        used_outside = self._occupancy.has_outsiders(device.id) or outside_mib > _IDLE_SLICE_MIB
         return replace(
             device,
             slice=device.slice and replace(device.slice, used_outside=used_outside),
-            outside_mib=self._outside_mib.get(device.id, 0),
+            outside_mib=outside_mib,
             sharing_fault=daemon.fault if daemon else None,
         )
 

@@ -2,15 +2,18 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Collection
 
 from aliquot._core.geometry import Geometry, Layout, in_order
 from aliquot._core.machine import Seat
-from aliquot._gpu.reading import Card, Driver, MigError, Reading, Slice
+from aliquot._gpu.reading import Card, Driver, MigError, Reading
 from aliquot._gpu.survey import Survey
 from aliquot._host.claims import Claims
 
 log = logging.getLogger(__name__)
+
+_FAULT_MEMORY_S = 600
 
 
 def offered_seats(survey: Survey) -> dict[Seat, str]:
@@ -25,10 +28,16 @@ class Slicer:
         self._driver = driver
         self._claims = claims
         self._stuck: set[Seat] = set()
+        self._faults: dict[str, tuple[str, float]] = {}  # by card, with the time
 
     @property
     def own_seats(self) -> frozenset[Seat]:
         return self._claims.seats
+
+    def fault(self, card_id: str) -> str | None:
+        """Why the card's last cut failed, if that was recent."""
+        fault, failed_at = self._faults.get(card_id, (None, 0))
+        return fault if time.monotonic() < failed_at + _FAULT_MEMORY_S else None
 
     async def read(self) -> Reading:
         """The cards, after clearing away what a crash or a failed change left half made."""
@@ -71,18 +80,35 @@ class Slicer:
                 continue
             if mig_card.uncuttable or not mig_card.geometry:
                 raise MigError(f"Cannot cut {add[0]} of {mig_card.label}: {mig_card.uncuttable}.")
-            await self._cut(card, mig_card.geometry, add, granted)
+            try:
+                await self._cut(card, mig_card.geometry, add, granted)
+            except MigError as error:
+                self._faults[card.uuid] = str(error), time.monotonic()
+                raise
+            self._faults.pop(card.uuid, None)
+
+    async def remove_spares(self, granted: Collection[str | Seat]) -> None:
+        """Raises MigError or OSError."""
+        for card in (await self.read()).cards:
+            if spare := self._spare(card, granted):
+                await self._reshape(card, spare, ())
+        await self.read()
+
+    def _spare(self, card: Card, granted: Collection[str | Seat]) -> Layout:
+        return tuple(
+            one.position
+            for one in card.slices
+            if one.position
+            and (seat := Seat(card.uuid, one.position)) in self.own_seats
+            and one.uuid
+            and not (one.processes or one.is_split or one.uuid in granted or seat in granted)
+        )
 
     async def _cut(
         self, card: Card, geometry: Geometry, add: Layout, granted: Collection[str | Seat]
     ) -> None:
-        def is_spare(one: Slice, seat: Seat) -> bool:
-            is_used = one.processes or one.is_split or one.uuid in granted or seat in granted
-            return seat in self.own_seats and one.uuid is not None and not is_used
-
-        slices = {one.position: one for one in card.slices if one.position}
-        spare = [p for p, one in slices.items() if is_spare(one, Seat(card.uuid, p))]
-        fixed = tuple(p for p in slices if p not in spare)
+        spare = self._spare(card, granted)
+        fixed = tuple(o.position for o in card.slices if o.position and o.position not in spare)
         needed = fixed + add
         if not geometry.is_legal(needed):
             blockers = geometry.displaced(fixed, add)
@@ -92,8 +118,11 @@ class Slicer:
                 "or is not Aliquot's. Run the task again."
             )
         remove = geometry.displaced(spare, needed)
+        await self._reshape(card, remove, add)
+        merged = f", in place of {', '.join(map(str, remove))}" if remove else ""
+        log.info("Cut %s of GPU %d%s.", ", ".join(map(str, add)), card.index, merged)
+
+    async def _reshape(self, card: Card, remove: Layout, add: Layout) -> None:
         # Those that go are staked too, since a rollback would make them anew.
         await asyncio.to_thread(self._claims.stake, [Seat(card.uuid, p) for p in remove + add])
         await self._driver.reshape(card.uuid, remove, add)
-        merged = f", in place of {', '.join(map(str, remove))}" if remove else ""
-        log.info("Cut %s of GPU %d%s.", ", ".join(map(str, add)), card.index, merged)

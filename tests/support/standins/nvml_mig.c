@@ -253,7 +253,9 @@ int nvmlComputeInstanceDestroy(device slice) {
     instance it;
     if (!load(slice, &it) || !it.compute_count) return INVALID_ARGUMENT;
     BEGIN_CHANGE(slice, "destroy_ci", it.profile_id);
-    if (*text(slice, "processes")) return IN_USE;
+    char holder[64];
+    snprintf(holder, sizeof holder, "/proc/%ld/exe", number(slice, "holder"));
+    if (*text(slice, "processes") || !access(holder, F_OK)) return IN_USE;
     it.compute_count--;
     save(slice, it);
     END_CHANGE(slice, "destroy_ci", START(slice));

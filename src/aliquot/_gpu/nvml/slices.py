@@ -22,9 +22,10 @@ class GpuInstance(NamedTuple):
 
 
 def read_mig(card: object) -> Mig | None:
-    try:
+    # A card that says it can have MIG devices must never be taken for whole on a guess.
+    if optional(pynvml.nvmlDeviceGetMaxMigDeviceCount, card):
         modes = pynvml.nvmlDeviceGetMigMode(card)
-    except UNSUPPORTED:
+    elif not (modes := optional(pynvml.nvmlDeviceGetMigMode, card)):
         return None
     enabled, pending = (mode == pynvml.NVML_DEVICE_MIG_ENABLE for mode in modes)
     if not enabled:
