@@ -12,6 +12,7 @@ from tests.support.workspace import ALIQUOT
 
 SERVER, PLUGIN = "aliquot.service", "nvidia-device-plugin.service"
 MPS, LAYOUT = "nvidia-mps.service", "aliquot-mig-layout.service"
+DCGM = "nvidia-dcgm.service"
 UNITS = "etc/systemd/system"
 OVERRIDE = f"{UNITS}/{PLUGIN}.d/10-device-plugin-config.conf"
 MPS_DROP_IN = f"{UNITS}/{MPS}.d/10-aliquot-this-machine.conf"
@@ -153,5 +154,5 @@ class BootedNode(Node):
         return (self.systemd / "actions").read_text().splitlines()
 
     def _shut_down(self):
-        for unit in (PLUGIN, SERVER, MPS):
+        for unit in (DCGM, PLUGIN, SERVER, MPS):
             self.run("systemctl", "stop", unit)

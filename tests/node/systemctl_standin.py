@@ -19,6 +19,14 @@ pid_file = Path(HOME, f"{unit}.pid")
 
 
 def text():
+    """As at the last reload, or at the unit's first use."""
+    loaded = Path(HOME, f"{unit}.loaded")
+    if not loaded.exists():
+        loaded.write_text(text_on_disk())
+    return loaded.read_text()
+
+
+def text_on_disk():
     base = Path("/etc/systemd/system")
     files = [base / unit, *sorted((base / f"{unit}.d").glob("*.conf"))]
     return "".join(path.read_text() for path in files if path.exists())
@@ -71,11 +79,19 @@ if verb in ("start", "stop", "restart"):
     if verb != "stop" and not is_active():
         start()
 elif verb == "is-active":
-    print("active" if is_active() else "inactive")
+    is_looping = pid_file.exists() and "always" in values("Restart")
+    print("active" if is_active() else "activating" if is_looping else "inactive")
+elif verb == "daemon-reload":
+    for stale in Path(HOME).glob("*.loaded"):
+        stale.unlink()
 elif verb == "is-system-running":
+    if (hook := Path(HOME, "meanwhile")).exists():  # what happens between a plan and its changes
+        subprocess.run(
+            ["sh", hook.rename(hook.with_suffix(".done"))], stdout=sys.stderr, check=True
+        )
     print("running")
 elif verb == "cat":
-    print(text())
+    print(text_on_disk())
 elif verb in ("is-enabled", "enable", "disable"):
     words = [word for word in arguments if word != "--now"]
     os.execv(REAL, [REAL, f"--root={ROOT}", verb, *words])

@@ -121,6 +121,20 @@ def test_a_link_in_the_root_does_not_lead_out_of_it(node, workspace):
     assert (node.root / outside.relative_to("/") / "node.env").exists()
 
 
+def test_a_root_whose_units_would_be_enabled_outside_it_is_refused(node, workspace):
+    outside = workspace.root / "outside"
+    outside.mkdir()
+    (node.root / UNITS).mkdir(parents=True)
+    (node.root / UNITS / "multi-user.target.wants").symlink_to(outside)
+    assert "leads out of" in node.refusal(PLAIN)
+    assert list(outside.iterdir()) == []
+
+
+def test_an_empty_root_is_not_taken_for_the_current_directory(node, workspace):
+    arguments = ("node", "apply", node.config_file(PLAIN), "--root", "", "--dry-run")
+    assert "--root: '' is not a directory" in workspace.cli(*arguments, check=False).stderr
+
+
 def test_the_multi_user_flag_is_left_out_while_the_driver_lacks_it(node):
     node.install("usr/bin/nvidia-cuda-mps-control", "Usage: -d -f", 0o755)
     assert "one user at a time" in node.apply(PLAIN).stderr
@@ -133,5 +147,6 @@ def test_the_multi_user_flag_is_left_out_while_the_driver_lacks_it(node):
 
 def test_beside_sliced_cards_the_mps_unit_is_shown_only_the_whole_ones(node, driver):
     driver.set_cards(A100, {})
-    node.apply('mig_strategy = "mixed"\n[gpu.0]\nmig_profile = "MIG7g"')
-    assert f"CUDA_VISIBLE_DEVICES={uuid_of(1)}\n" in (node.root / MPS_DROP_IN).read_text()
+    for options in ((), ("--files-only",)):
+        node.apply('mig_strategy = "mixed"\n[gpu.0]\nmig_profile = "MIG7g"', *options)
+        assert f"CUDA_VISIBLE_DEVICES={uuid_of(1)}\n" in (node.root / MPS_DROP_IN).read_text()

@@ -89,7 +89,7 @@ def test_the_plugin_owns_a_managed_node_unless_the_operator_says(managed, choice
 @pytest.mark.parametrize(
     ("field", "key", "value", "line"),
     [
-        ("EnableNvidia", "enable_nvidia", False, "GPU_NODE=false"),
+        ("EnableNvidia", "enable_nvidia", True, "GPU_NODE=true"),
         ("ConfigGPUDriverIfNeeded", "config_gpu_driver", True, "CONFIG_GPU_DRIVER_IF_NEEDED=true"),
         ("EnableGPUDevicePluginIfNeeded", "gpu_device_plugin", True, "PLUGIN_IF_NEEDED=true"),
         (
@@ -98,14 +98,25 @@ def test_the_plugin_owns_a_managed_node_unless_the_operator_says(managed, choice
             True,
             "MANAGED_GPU_EXPERIENCE_AFEC_ENABLED=true",
         ),
-        ("MIGProfileLayout", "mig_profile_layout", ["MIG3g"] * 2, "PROFILE_LAYOUT=MIG3g,MIG3g"),
     ],
 )
 def test_every_format_passes_the_other_gpu_fields_to_the_environment(field, key, value, line):
     rendering = rendered({field: value})
     assert f"{line}\n" in rendering.files[f"/{ENVIRONMENT}"]
     assert rendered({"gpu_config": {key: value}}) == rendering
-    assert rendered(f"{key.replace('_profile', '')} = {json.dumps(value)}") == rendering
+    assert rendered(f"{key} = {json.dumps(value)}") == rendering
+    assert rendered({field: False}) == rendered({"gpu_config": {}})  # protobuf leaves false out
+
+
+def test_in_json_a_layout_shapes_the_slices_and_only_the_profile_turns_mig_on():
+    layout = {"MIGProfileLayout": ["MIG3g"] * 2}
+    alone, (warning,) = read(layout)
+    assert not alone.uses_mig
+    assert "only GPUInstanceProfile turns MIG on" in warning
+    both = rendered(layout | {"GPUInstanceProfile": "MIG3g"})
+    assert both == rendered('mig_profile = "MIG3g"\nmig_layout = ["MIG3g", "MIG3g"]')
+    for rendering in (render(alone), both):
+        assert "PROFILE_LAYOUT=MIG3g,MIG3g\n" in rendering.files[f"/{ENVIRONMENT}"]
 
 
 @pytest.mark.parametrize(
@@ -157,10 +168,12 @@ def test_a_configuration_with_no_gpu_setting_is_the_plain_node(config):
         ({"GPUInstanceProfile": "MIG5g"}, "no known model has MIG5g.*MIG4g, MIG7g.*1g.5gb"),
         ({"EnableManagedGPU": "yes"}, "EnableManagedGPU: .*true or false"),
         ({"EnableManagedGPUDRA": True}, "EnableManagedGPUDRA: .*Set it to false"),
-        ({"EnableNvidia": False, "GPUInstanceProfile": "MIG1g"}, "EnableNvidia: .*MIG is asked"),
         ({"MIGProfileLayout": "MIG3g,MIG3g"}, "MIGProfileLayout: .*Give a list"),
         ({"MIGProfileLayout": ["MIG3g", None]}, "entry 1 is empty"),
-        ({"MIGProfileLayout": ["MIG4g", "MIG3g"]}, "equal slices.*Set MigStrategy to mixed"),
+        (
+            {"GPUInstanceProfile": "MIG4g", "MIGProfileLayout": ["MIG4g", "MIG3g"]},
+            "equal slices.*Set MigStrategy to mixed",
+        ),
         ('mig_layout = ["1g.5gb", "1g.10gb"]', "equal slices"),
         ('mig_profil = "MIG1g"', "mig_profil: unknown key. Did you mean mig_profile"),
         ('[gpu.0]\nmig = false\nowner = "aliquot"', "gpu.0.owner: .*above the first table"),

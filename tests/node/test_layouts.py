@@ -237,3 +237,35 @@ def test_a_slice_cut_on_demand_becomes_fixed_once_the_layout_has_it(
     assert (
         "did not cut" in workspace.cli("run", "--mig", "7g.40gb", "--", "true", check=False).stderr
     )
+
+
+def test_the_tasks_of_a_server_that_is_down_keep_their_slices(node, driver, workspace):
+    driver.set_cards(A100)
+    node.apply(ON_DEMAND)
+    server = workspace.serve("--mps", "off", "--mig-strategy", "mixed")
+    task = hold(workspace, "--mig", "4g.20gb")
+    server.terminate()
+    try:
+        assert node.apply(ON_DEMAND).stdout == "Nothing to change.\n"
+        assert f"in use by task {task['id'][:8]}" in node.refusal(mixed("MIG7g"))
+    finally:
+        server.start()
+
+
+@pytest.mark.parametrize(
+    ("last_card", "complaint"),
+    [
+        ([A100 | {"fail_create_gi": UNKNOWN}], "Cannot cut"),
+        ([A100 | {"fail_handle": UNKNOWN}], "GPU 2 cannot be read"),
+        ([], "there is no GPU 2"),
+    ],
+)
+def test_at_boot_one_bad_card_does_not_cost_the_others_their_slices(
+    node, driver, last_card, complaint
+):
+    driver.set_cards(A100, A100, A100)
+    node.apply(mixed("MIG3g") + '[gpu.2]\nmig_profile = "MIG7g"')
+    driver.mig.reboot(keeps_mode=False)
+    driver.set_cards(A100, A100, *last_card)
+    assert complaint in node.restore(status=1).stderr
+    assert [profiles(driver, gpu) for gpu in range(3)] == [["3g.20gb"], ["3g.20gb"], []]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.node.machines import EXAMPLES, LAYOUT, MPS, OVERRIDE, SERVER, UNITS, contents
+from tests.node.machines import EXAMPLES, LAYOUT, MPS, OVERRIDE, PLUGIN, SERVER, UNITS, contents
 from tests.support.needs import need, need_program
 
 
@@ -58,8 +58,13 @@ def test_rendering_again_leaves_nothing_of_the_earlier_configuration(workspace):
 def test_systemd_finds_nothing_wrong_with_the_units(workspace, example):
     units = sorted((render(workspace, EXAMPLES / example) / UNITS).glob("*.service"))
     assert {SERVER, MPS} <= {unit.name for unit in units} <= {SERVER, MPS, LAYOUT}
+    # Drop-ins are loaded only with their unit, and only if it is there to be run.
+    plugin = units[0].with_name(PLUGIN)
+    plugin.write_text("[Service]\nExecStart=/nonexistent\n")
+    override = plugin.parents[3] / OVERRIDE
+    override.write_text(override.read_text().replace("/usr/bin/nvidia-device-plugin", "/bin/true"))
     done = subprocess.run(
-        [need_program("systemd-analyze"), "verify", *units], text=True, capture_output=True
+        [need_program("systemd-analyze"), "verify", *units, plugin], text=True, capture_output=True
     )
     # It also loads the machine's own units, and only warns of a key that it does not know.
     ours = [line for line in done.stderr.splitlines() if "aliquot" in line or "nvidia" in line]

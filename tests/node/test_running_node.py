@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.node.machines import LAYOUT, MPS, PLUGIN, SERVER, UNITS, mixed
+from tests.node.machines import DCGM, LAYOUT, MPS, PLUGIN, SERVER, UNITS, mixed
 from tests.support.driver import UNKNOWN
 from tests.support.mig import A100, A100_IN_MIG_MODE
 from tests.support.needs import eventually
@@ -18,6 +18,21 @@ PLAIN = 'owner = "aliquot"'
 def offered(booted):
     gpus = json.loads(booted.cli("gpus", "--json").stdout)
     return sorted(gpu["slice"]["profile"] for gpu in gpus if gpu["slice"])
+
+
+def await_server(booted):
+    """Its tasks, once it answers."""
+    return eventually(lambda: booted.cli("ps", "--json", status=None).stdout, "the server")
+
+
+def run_user_data(booted, config, status=0):
+    (booted.root / "usr/local/bin/aliquot").symlink_to(Path(sys.executable).with_name("aliquot"))
+    rendered = booted.cli("node", "render", booted.config_file(config), "--cloud-init").stdout
+    user_data = yaml.safe_load(rendered)
+    for file in user_data["write_files"]:
+        booted.install(file["path"].lstrip("/"), file["content"], int(file["permissions"], 8))
+    booted.run("sh", "-c", "\n".join(user_data["runcmd"]), status=status)  # as cloud-init does
+    await_server(booted)
 
 
 def test_one_command_makes_a_bare_machine_ready(booted, driver):
@@ -77,20 +92,70 @@ def test_a_server_that_was_started_by_hand_is_not_given_a_rival(booted, workspac
 
 def test_a_server_that_does_not_come_up_is_an_error(booted):
     booted.install("etc/default/aliquot", "ALIQUOT_OPTIONS=--no-such-option\n")
-    assert f"journalctl -u {SERVER}" in booted.apply(PLAIN, status=1).stderr
+    for _ in range(2):  # the second time, systemd is still restarting it
+        assert f"journalctl -u {SERVER}" in booted.apply(PLAIN, status=1).stderr
+
+
+def test_an_mps_daemon_that_does_not_come_up_is_an_error(booted, driver):
+    driver.switch("broken")
+    assert f"journalctl -u {MPS}" in booted.apply(PLAIN, status=1).stderr
+
+
+def test_a_task_that_arrives_after_the_plan_still_keeps_its_card(booted, driver):
+    driver.set_cards(A100)
+    booted.apply(PLAIN)
+    late = f"{sys.executable} -m aliquot run --detach --gpus 1 -- /bin/sleep 300"
+    (booted.systemd / "meanwhile").write_text(late)
+    said = booted.refusal(mixed("MIG7g"))
+    assert (driver.mig.changes(), booted.actions()) == ([], [f"stop {SERVER}", f"start {SERVER}"])
+    (task,) = json.loads(await_server(booted))
+    booted.cli("stop", task["id"])
+    assert f"in use by task {task['id'][:8]}" in said
+
+
+def test_spare_slices_that_leave_with_the_server_are_not_removed_twice(booted, driver):
+    driver.set_cards(A100)
+    booted.apply('mig_strategy = "mixed"\nmig_on_demand = true')
+    booted.cli("run", "--mig", "1g.5gb", "--", "/bin/true")
+    booted.apply(mixed("MIG7g"))
+    assert offered(booted) == ["7g.40gb"]
+
+
+def test_files_that_were_written_alone_take_effect_at_the_next_apply(booted, driver):
+    driver.set_cards(A100)
+    booted.apply({"GPUInstanceProfile": "MIG7g"})
+    wanted = {"GPUInstanceProfile": "MIG7g", "MigStrategy": "Mixed"}
+    assert "keep their old settings" in booted.apply(wanted, "--files-only").stderr
+    booted.apply(wanted)
+    assert "mixed: slices" in booted.cli("doctor", status=None).stdout
+
+
+def test_the_metrics_services_step_aside_for_a_change_of_mode_and_go_with_the_plugin(
+    booted, driver
+):
+    driver.set_cards(A100)
+    booted.install_plugin()
+    booted.install(f"{UNITS}/{DCGM}", "[Service]\nExecStart=/bin/sleep 600\n")
+    booted.apply({"EnableManagedGPU": True})
+    booted.run("systemctl", "start", DCGM)
+    booted.apply({"EnableManagedGPU": True, "GPUInstanceProfile": "MIG7g"})
+    assert (booted.actions()[0], booted.actions()[-1]) == (f"stop {DCGM}", f"start {DCGM}")
+    assert "device plugin owns" in booted.cli("run", "--", "/bin/true", status=1).stderr
+    booted.apply({"GPUInstanceProfile": "MIG7g"})
+    assert booted.actions() == [f"stop {DCGM}", f"stop {PLUGIN}", f"start {SERVER}"]
 
 
 def test_the_user_data_gives_the_node_that_apply_gives(booted, driver):
     driver.set_cards(A100_IN_MIG_MODE)
     booted.install_plugin()
     booted.systemctl("enable", PLUGIN)
-    (booted.root / "usr/local/bin/aliquot").symlink_to(Path(sys.executable).with_name("aliquot"))
-    config = booted.config_file(mixed("MIG4g", "MIG3g"))
-    user_data = yaml.safe_load(booted.cli("node", "render", config, "--cloud-init").stdout)
-    for file in user_data["write_files"]:
-        booted.install(file["path"].lstrip("/"), file["content"], int(file["permissions"], 8))
-    booted.run("sh", "-ec", "\n".join(user_data["runcmd"]))
+    run_user_data(booted, mixed("MIG4g", "MIG3g"))
     assert booted.enabled() == {SERVER, MPS, LAYOUT}
     assert driver.mig.layout() == {0: "4g.20gb", 4: "3g.20gb"}
-    eventually(lambda: (booted.root / "var/lib/aliquot/server.json").exists(), "the server")
-    assert booted.apply(config.read_text()).stdout == "Nothing to change.\n"
+    assert booted.apply(mixed("MIG4g", "MIG3g")).stdout == "Nothing to change.\n"
+
+
+def test_the_user_data_fails_if_the_layout_is_not_there_at_its_end(booted, driver):
+    driver.set_cards(A100 | {"stays_pending": 1})
+    run_user_data(booted, mixed("MIG7g"), status=1)
+    assert "reboot needed" in booted.cli("gpus").stdout

@@ -14,6 +14,7 @@ from aliquot._core.machine import Seat
 from aliquot._host import presence
 from aliquot._host.claims import Claims
 from aliquot._node.card_plan import CardPlan
+from aliquot._node.stored import stored_holders
 from aliquot._node.work import Bookings
 
 _SHORT_ID = 8
@@ -41,22 +42,31 @@ def fix_layouts(plans: Iterable[CardPlan], state_directories: Iterable[Path | No
         Claims(path).give_up(seats)
 
 
+def _holder(task_id: str, family: str) -> str:
+    return f"task {task_id[:_SHORT_ID]} ({family})"
+
+
 def ask_servers(state_directories: Iterable[Path | None]) -> Bookings:
     gpus: list[GpuView] = []
-    unasked = None
+    holders, on_demand, unasked = defaultdict[str, list[str]](list), set[str](), None
     for path in _distinct(state_directories):
+        directory = StateDirectory(path)
         try:
-            if _has_server(StateDirectory(path)):
+            if _has_server(directory):
                 instances = connect(Target(state_dir=path)).instances()
                 gpus += (gpu for one in instances for gpu in one.gpus if not gpu.simulated)
+                continue
+            on_demand |= Claims(path).uuids
+            for device_id, task in stored_holders(directory):
+                holder = _holder(task.id, task.family)
+                holders[device_id].append(f"{holder} of the stopped server in {path}")
         except (AliquotError, OSError) as error:
-            unasked = f"the server in {path} cannot be asked ({error}). Stop it, or try again."
+            unasked = f"the server in {path} cannot be asked ({error}). Mend that, and try again."
     if not (gpus or unasked) and presence.is_claimed():
         unasked = "an Aliquot server is handing them out. Give its --state-dir."
-    tasks = defaultdict[str, list[str]](list)
     for gpu in gpus:
-        holders = [f"task {grant.task_id[:_SHORT_ID]} ({grant.family})" for grant in gpu.grants]
-        device = gpu.slice.card_id if gpu.slice and gpu.slice.planned else gpu.id
-        tasks[device] += dict.fromkeys(holders)
-    on_demand = frozenset(gpu.id for gpu in gpus if gpu.slice and gpu.slice.on_demand)
-    return Bookings(dict(tasks), on_demand, unasked)
+        device_id = gpu.slice.card_id if gpu.slice and gpu.slice.planned else gpu.id
+        holders[device_id] += (_holder(grant.task_id, grant.family) for grant in gpu.grants)
+    on_demand.update(gpu.id for gpu in gpus if gpu.slice and gpu.slice.on_demand)
+    tasks = {device_id: list(dict.fromkeys(names)) for device_id, names in holders.items()}
+    return Bookings(tasks, frozenset(on_demand), unasked)

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import httpx
 
@@ -18,6 +19,7 @@ from aliquot._core.base import AliquotError
 from aliquot._core.machine import MigStrategy
 from aliquot._host import presence
 from aliquot._host.claims import Claims
+from aliquot._node import places
 
 _IDLE_EXIT_S = "600"
 _START_TIMEOUT_S = 90
@@ -73,9 +75,21 @@ def connect_or_start(
     return connect(target)
 
 
+def _plugin_owns_gpus() -> bool:
+    try:
+        return b"ENABLE_MANAGED_GPU=true" in Path(places.ENVIRONMENT).read_bytes().split()
+    except OSError:
+        return False
+
+
 def _start_server(
     directory: StateDirectory, simulate: str | None, cluster: str, strategy: MigStrategy
 ) -> None:
+    if not simulate and _plugin_owns_gpus():
+        raise AliquotError(
+            "The device plugin owns this node's GPUs, so no server is started beside it. "
+            "To hand them to Aliquot, run `aliquot node apply` with --owner aliquot."
+        )
     idle_s = os.environ.get("ALIQUOT_IDLE_EXIT") or _IDLE_EXIT_S
     command = [sys.executable, "-P", "-m", "aliquot", "serve"]
     command += [f"--state-dir={directory.path}", f"--cluster={cluster}", f"--idle-exit={idle_s}"]

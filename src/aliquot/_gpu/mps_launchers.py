@@ -37,7 +37,7 @@ class Launcher(Protocol):
         """End the daemon, if it is Aliquot's to end."""
 
 
-def _await_answer(control: MpsControl, process: subprocess.Popen[bytes] | None = None) -> None:
+def await_answer(control: MpsControl, process: subprocess.Popen[bytes] | None = None) -> None:
     deadline = time.monotonic() + _START_TIMEOUT_S
     while True:
         try:
@@ -75,7 +75,7 @@ class UnitLauncher:
 
     def start(self) -> None:
         mps_unit.start_unit()
-        _await_answer(self.control)
+        await_answer(self.control)
 
     def stop(self) -> None:
         """The unit is the operator's."""
@@ -153,7 +153,7 @@ class OwnLauncher:
         self._note = _Note(self._child.pid, process_identity(self._child.pid), knows_flag)
         self._note_path.write_bytes(msgspec.json.encode(self._note))
         try:
-            _await_answer(self.control, self._child)
+            await_answer(self.control, self._child)
         except MpsError as error:
             raise MpsError(f"{error}; its logs are in {self._log_directory}") from error
 

@@ -51,6 +51,10 @@ class Claims:
     def seats(self) -> frozenset[Seat]:
         return frozenset(self._uuids)
 
+    @property
+    def uuids(self) -> frozenset[str]:
+        return frozenset(filter(None, self._uuids.values()))
+
     def stake(self, seats: Iterable[Seat]) -> None:
         """Claim whatever comes to stand in these seats. Raises OSError."""
         self._save(self._uuids | dict.fromkeys(seats))

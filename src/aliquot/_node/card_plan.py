@@ -58,19 +58,20 @@ def plan_cards(
     config: NodeConfig, cards: Collection[Card], work: Work, turned_on: Collection[str]
 ) -> list[CardPlan]:
     """`turned_on` names the cards whose mode is Aliquot's doing. Raises AliquotError."""
-    indexes = [card.index for card in cards]
-    for index, wish in config.by_index:
-        if index not in indexes:
-            raise AliquotError(
-                f"{wish.setting}: there is no GPU {index}. This machine has "
-                f"{', '.join(map(str, indexes))}."
-            )
+    for fault in absent_cards(config, cards):
+        raise AliquotError(fault)
     plans = [plan_card(config, card, work, is_ours=card.uuid in turned_on) for card in cards]
     if config.strategy == "single":
         _check_equal(plans)
-    if work.bookings.unasked and any(plan.disrupts for plan in plans):
-        raise AliquotError(f"Cannot tell whether the GPUs have work: {work.bookings.unasked}")
     return plans
+
+
+def absent_cards(config: NodeConfig, cards: Collection[Card]) -> Iterator[str]:
+    indexes = [card.index for card in cards]
+    for index, wish in config.by_index:
+        if index not in indexes:
+            present = ", ".join(map(str, indexes))
+            yield f"{wish.setting}: there is no GPU {index}. This machine has {present}."
 
 
 def _check_equal(plans: list[CardPlan]) -> None:
@@ -106,6 +107,8 @@ def plan_card(config: NodeConfig, card: Card, work: Work, *, is_ours: bool) -> C
             f"Cannot turn MIG mode {'on' if plan.mig_mode else 'off'} for GPU {card.index}, which "
             f"is in use by {', '.join(users)}. Stop that work, and try again."
         )
+    if plan.disrupts and work.bookings.unasked:
+        raise AliquotError(f"Cannot tell whether the GPUs have work: {work.bookings.unasked}")
     return plan
 
 

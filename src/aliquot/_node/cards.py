@@ -4,12 +4,13 @@ import asyncio
 import time
 from collections.abc import Collection
 from functools import partial
+from typing import NamedTuple
 
 from aliquot._core.base import AliquotError
 from aliquot._core.geometry import Layout
 from aliquot._gpu.nvml import Nvml
 from aliquot._gpu.reading import Card, Reading
-from aliquot._node.card_plan import CardPlan, plan_card
+from aliquot._node.card_plan import CardPlan, absent_cards, plan_card
 from aliquot._node.config import NodeConfig
 from aliquot._node.tree import Tree
 from aliquot._node.undo import NotUndoneError, Undo, all_or_nothing
@@ -19,8 +20,15 @@ _NOTE_HEADER = "# Aliquot turned MIG mode on for these cards, and so may turn it
 _DRIVER_POLL_S = 1
 
 
+class Restored(NamedTuple):
+    plans: list[CardPlan]  # that were carried out
+    pending: list[Card]
+    faults: list[str]
+
+
 class Cards:
-    def __init__(self, tree: Tree, layout_directory: str) -> None:
+    def __init__(self, tree: Tree, layout_directory: str, *, needs_all: bool = True) -> None:
+        self._needs_all = needs_all
         self._nvml = Nvml()
         self._tree = tree
         self._note_path = f"{layout_directory}/mig-turned-on"
@@ -32,7 +40,7 @@ class Cards:
         while (reading.fault or not reading.cards) and time.monotonic() < deadline:
             time.sleep(_DRIVER_POLL_S)
             reading = asyncio.run(self._nvml.read())
-        if reading.fault:
+        if reading.fault and (self._needs_all or not reading.cards):
             raise AliquotError(
                 f"Cannot read the GPUs: {reading.fault}. Run nvidia-smi to see the error."
             )
@@ -65,6 +73,19 @@ class Cards:
         self._note(self.turned_on() - are_off)
         wanted = {plan.card.uuid: plan.mig_mode for plan in plans}
         return [card for card in cards if wanted.get(card.uuid) == (not card.in_mig_mode)]
+
+    def restore(self, config: NodeConfig, reading: Reading, work: Work) -> Restored:
+        """Change each card on its own, so that one that fails does not cost the others theirs."""
+        done = Restored([], [], [f"{reading.fault}."] if reading.fault else [])
+        done.faults.extend(absent_cards(config, reading.cards))
+        for card in reading.cards:
+            try:
+                plan = plan_card(config, card, work, is_ours=card.uuid in self.turned_on())
+                done.pending.extend(self.change(config, [plan]))
+                done.plans.append(plan)
+            except AliquotError as error:
+                done.faults.append(str(error))
+        return done
 
     def _change_card(self, config: NodeConfig, plan: CardPlan, undo: Undo) -> Reading:
         uuid = plan.card.uuid

@@ -60,7 +60,7 @@ def is_generic(profile: str) -> bool:
 class Relayed(Frozen, frozen=True):
     """Settings that only other programs act on, through the environment file."""
 
-    enable_nvidia: bool = True
+    enable_nvidia: bool = False
     config_gpu_driver: bool = False
     gpu_device_plugin: bool = False
     managed_gpu_experience_afec_enabled: bool = False
@@ -70,6 +70,7 @@ class NodeConfig(Frozen, frozen=True):
     owner: Owner = "aliquot"
     asked_strategy: MigStrategy | None = None
     instance_profile: str = ""
+    asked_layout: tuple[str, ...] = ()
     every_card: Wish | None = None
     by_index: tuple[tuple[int, Wish], ...] = ()
     model: Model | None = None

@@ -1,6 +1,7 @@
 """What a node needs beyond its rendering, because of what is installed on it."""
 
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Collection
@@ -13,6 +14,7 @@ from aliquot._node.rendering import HEADER
 from aliquot._node.tree import Entry, Link, Tree
 
 _SYSTEMD_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin")
+_WHY_WHOLE_ONLY = "# CUDA would show the daemon a slice in place of the whole cards."
 _PROGRAM_LINK = "/usr/local/bin/aliquot"
 
 
@@ -57,12 +59,16 @@ def mps_drop_in(tree: Tree, plans: Collection[CardPlan], notes: list[str]) -> En
         lines += [f"ExecStart={units.MPS_COMMAND}"]
     whole = [plan.card.uuid for plan in plans if not plan.mig_mode]
     if 0 < len(whole) < len(plans):
-        lines += ["# CUDA would show the daemon a slice in place of the whole cards."]
-        lines += [f"Environment=CUDA_VISIBLE_DEVICES={','.join(whole)}"]
+        lines += [_WHY_WHOLE_ONLY, f"Environment=CUDA_VISIBLE_DEVICES={','.join(whole)}"]
+    elif not plans and isinstance(earlier := tree.read(places.MPS_FITTING), bytes):
+        # With no card to go by, what was found before stands.
+        lines += re.findall(
+            f"(?m)^{re.escape(_WHY_WHOLE_ONLY)}\n.*", earlier.decode(errors="replace")
+        )
     return "\n".join([f"{HEADER}[Service]", *lines, ""]).encode() if lines else None
 
 
 def plugin_link(*, enabled: bool) -> dict[str, Entry]:
     """For a plugin that systemctl cannot enable, since it is not installed yet."""
     link = Link(f"/usr/lib/systemd/system/{places.PLUGIN_UNIT}") if enabled else None
-    return {f"{places.UNIT_DIRECTORY}/multi-user.target.wants/{places.PLUGIN_UNIT}": link}
+    return {f"{places.WANTS_DIRECTORY}/{places.PLUGIN_UNIT}": link}

@@ -7,9 +7,11 @@ LAYOUT_UNIT = "aliquot-mig-layout.service"
 MPS_UNIT = "nvidia-mps.service"
 PLUGIN_UNIT = "nvidia-device-plugin.service"
 UNITS = (LAYOUT_UNIT, MPS_UNIT, SERVER_UNIT, PLUGIN_UNIT)  # in the order in which they start
+METRICS_UNITS = ("nvidia-dcgm.service", "nvidia-dcgm-exporter.service")
 OWNER_UNITS: dict[Owner, str] = {"aliquot": SERVER_UNIT, "device-plugin": PLUGIN_UNIT}
 
 UNIT_DIRECTORY = "/etc/systemd/system"
+WANTS_DIRECTORY = f"{UNIT_DIRECTORY}/multi-user.target.wants"
 ENVIRONMENT = "/etc/aliquot/node.env"
 LAYOUT = "/etc/aliquot/mig-layout.toml"
 PRESET = "/etc/systemd/system-preset/10-aliquot.preset"

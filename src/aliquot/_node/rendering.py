@@ -41,12 +41,12 @@ def render(config: NodeConfig) -> Rendering:
 
 
 def _environment(config: NodeConfig) -> str:
-    relayed, shape = config.relayed, config.every_card.shape if config.every_card else None
+    relayed = config.relayed
     variables = {
         "GPU_NODE": relayed.enable_nvidia,
         "MIG_NODE": config.uses_mig,
         "GPU_INSTANCE_PROFILE": config.instance_profile,
-        "NVIDIA_MIG_PROFILE_LAYOUT": ",".join(shape.profiles if isinstance(shape, Listed) else ()),
+        "NVIDIA_MIG_PROFILE_LAYOUT": ",".join(config.asked_layout),
         "NVIDIA_MIG_STRATEGY": (config.asked_strategy or "").capitalize(),
         "ENABLE_MANAGED_GPU": config.owner == "device-plugin",
         "ENABLE_MANAGED_GPU_DRA": False,

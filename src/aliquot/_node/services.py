@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Collection, Iterable
-from functools import partial
+from pathlib import Path
 
 from aliquot._app.state_directory import UNIT_STATE, StateDirectory
 from aliquot._core.base import AliquotError, Frozen
+from aliquot._gpu.mps_control import PROGRAM, MpsControl, MpsError
+from aliquot._gpu.mps_launchers import await_answer
 from aliquot._node import places
+from aliquot._node.fitting import find_program
 from aliquot._node.systemd import Systemd
 from aliquot._node.tree import Edit, Tree
-from aliquot._node.undo import Undo
 
 # A restart that is put off or cut short stays due, until a reboot clears these marks.
 _MARKS = "/run/aliquot-node"
@@ -21,6 +23,7 @@ class ServicePlan(Frozen, frozen=True):
     stop: tuple[str, ...] = ()  # before the cards change
     start: tuple[str, ...] = ()
     put_off: tuple[str, ...] = ()
+    wanted: tuple[str, ...] = ()  # to be running at the end
 
     @property
     def steps(self) -> list[str]:
@@ -50,10 +53,16 @@ def plan_services(
     active: Collection[str],
     stale: Collection[str],
     cards_change: bool,
+    modes_change: bool,
     cards_are_disrupted: bool,
     mps_has_work: bool,
 ) -> ServicePlan:
+    metrics = set(places.METRICS_UNITS).intersection(active)
+    if places.PLUGIN_UNIT in wanted or places.PLUGIN_UNIT not in active:
+        wanted = {*wanted, *metrics}  # they go only when the plugin that started them does
     stop = {unit for unit in active if unit in stale or unit not in wanted}
+    if modes_change:  # they hold the driver
+        stop |= metrics
     if cards_change:  # an owner holds the driver, and could hand out what is about to go
         stop |= set(places.OWNER_UNITS.values())
     if cards_are_disrupted:  # an idle MPS server holds its card
@@ -62,40 +71,50 @@ def plan_services(
     spared = {places.MPS_UNIT} if mps_has_work else set()
     stop = stop.intersection(active) - spared - {places.LAYOUT_UNIT}.intersection(wanted)
     start = {unit for unit in wanted if unit in stop or unit not in active} - {places.LAYOUT_UNIT}
+    in_order = (*places.UNITS, *places.METRICS_UNITS)
     return ServicePlan(
         stale=tuple(stale),
-        stop=tuple(unit for unit in reversed(places.UNITS) if unit in stop),
-        start=tuple(unit for unit in places.UNITS if unit in start),
+        stop=tuple(unit for unit in reversed(in_order) if unit in stop),
+        start=tuple(unit for unit in in_order if unit in start),
+        wanted=tuple(u for u in in_order if u in wanted and u != places.LAYOUT_UNIT),
         put_off=tuple(spared.intersection(stale, active)),
     )
 
 
-def stop_units(plan: ServicePlan, systemd: Systemd, undo: Undo) -> None:
-    for unit in plan.stop:
-        systemd.do("stop", unit)
-        undo.append(partial(systemd.do, "start", unit))
-
-
-def stale_marks(plan: ServicePlan) -> dict[str, bytes]:
-    return {_mark(unit): b"" for unit in plan.stale}
+def stale_marks(units: Iterable[str]) -> dict[str, bytes]:
+    return {_mark(unit): b"" for unit in units}
 
 
 def start_units(plan: ServicePlan, systemd: Systemd, tree: Tree) -> None:
-    """Tries them all, and then raises AliquotError if any failed."""
+    """Tries them all, and then raises AliquotError unless every wanted unit is at work."""
     if plan.stale:
         systemd.do("daemon-reload")
     for unit in set(plan.stale) - set(plan.put_off):
         tree.put(_mark(unit), None)
     failures = []
-    for unit in plan.start:
+    for unit in plan.wanted:
         try:
-            systemd.do("start", unit)
+            if unit in plan.start:
+                systemd.do("start", unit)
             if unit == places.SERVER_UNIT:
                 _await_server(systemd)
+            elif unit == places.MPS_UNIT and unit not in plan.put_off:
+                _await_mps(tree)
+            elif not systemd.is_up(unit):
+                raise AliquotError(f"{unit} exited.")
         except AliquotError as error:
             failures.append(f"{error} See `journalctl -u {unit}`.")
     if failures:
         raise AliquotError(f"The node is set up, but a unit did not start. {' '.join(failures)}")
+
+
+def _await_mps(tree: Tree) -> None:
+    try:
+        await_answer(
+            MpsControl(str(find_program(tree, PROGRAM) or PROGRAM), Path(places.MPS_PIPES))
+        )
+    except MpsError as error:
+        raise AliquotError(f"The MPS daemon does not answer: {error}.") from error
 
 
 def _await_server(systemd: Systemd) -> None:

@@ -8,8 +8,7 @@ from pathlib import Path
 from aliquot._core.base import AliquotError, Frozen
 from aliquot._gpu.mps_control import PROGRAM
 from aliquot._gpu.reading import Card, Reading
-from aliquot._host import presence
-from aliquot._node import fitting, places, services
+from aliquot._node import fitting, obstacles, places, services
 from aliquot._node.card_plan import CardPlan, plan_cards
 from aliquot._node.cards import Cards
 from aliquot._node.config import NodeConfig
@@ -30,6 +29,8 @@ class Plan(Frozen, frozen=True):
     disable: dict[str, tuple[str, ...]]
     cards: list[CardPlan]
     services: ServicePlan
+    old_owners: set[str]
+    left_stale: set[str]  # running units that this run does not restart
     notes: list[str]
 
     @property
@@ -45,7 +46,15 @@ class Plan(Frozen, frozen=True):
 class Setup:
     """With a root, no unit is started or stopped. With `files_only`, no card is touched either."""
 
-    def __init__(self, config: NodeConfig, root: Path | None, *, files_only: bool) -> None:
+    def __init__(
+        self,
+        config: NodeConfig,
+        root: Path | None,
+        ask_servers: Callable[[], Bookings],
+        *,
+        files_only: bool,
+    ) -> None:
+        self._ask_servers = ask_servers
         self._config = config
         self._root = root
         self._files_only = files_only
@@ -53,26 +62,32 @@ class Setup:
         self._systemd = Systemd(root)
         self._cards = Cards(self._tree, places.LAYOUT.rpartition("/")[0])
 
-    def plan(self, ask_servers: Callable[[], Bookings]) -> Plan:
+    def _plan_cards(self, reading: Reading) -> tuple[Work, list[CardPlan]]:
+        if not reading.cards:
+            return Work({}, Bookings({})), []
+        work = find_work(reading, self._ask_servers())
+        return work, plan_cards(self._config, reading.cards, work, self._cards.turned_on())
+
+    def plan(self) -> Plan:
         """Changes nothing. Raises AliquotError if the node cannot be set up just now."""
-        config, rendering, notes = self._config, render(self._config), list[str]()
+        rendering, notes = render(self._config), list[str]()
+        obstacles.check_confined(self._tree)
         reading = self._read_cards(notes)
-        work = find_work(reading, ask_servers() if reading.cards else Bookings({}))
-        cards = []
-        if reading.cards:
-            cards = plan_cards(config, reading.cards, work, self._cards.turned_on())
+        work, cards = self._plan_cards(reading)
         notes += (card.note for card in cards if card.note)
         states = {unit: self._systemd.state(unit) for unit in places.UNITS}
         is_live = not self._files_only and self._systemd.is_running()
-        active = set(filter(self._systemd.is_active, places.UNITS)) if is_live else set()
-        _check_masks(rendering, states)
-        if is_live and places.SERVER_UNIT not in active and presence.is_claimed():
+        units = (*places.UNITS, *places.METRICS_UNITS)
+        active = set(filter(self._systemd.is_active, units)) if is_live else set()
+        obstacles.check_masks(rendering, states)
+        if is_live and places.SERVER_UNIT not in active and obstacles.has_other_server():
             raise AliquotError(
                 f"An Aliquot server that is not {places.SERVER_UNIT} is handing out the GPUs, "
                 "which must have one owner. Stop its tasks and then that server, and try again."
             )
         in_charge = active | {unit for unit, state in states.items() if state in _ENABLED}
-        _check_handover(rendering, in_charge, reading, work)
+        old_owners = in_charge.intersection(rendering.disabled, places.OWNER_UNITS.values())
+        obstacles.check_handover(old_owners, reading, work)
         files = self._files(rendering, cards, notes)
         enable = [unit for unit in rendering.enabled if states[unit] != "enabled"]
         if states[places.PLUGIN_UNIT] in ("not-found", "static"):
@@ -80,7 +95,7 @@ class Setup:
             if places.PLUGIN_UNIT in enable:
                 enable.remove(places.PLUGIN_UNIT)
                 if states[places.PLUGIN_UNIT] == "not-found":
-                    notes.append(_missing_plugin(is_live=is_live))
+                    notes.append(obstacles.missing_plugin(is_live=is_live))
         edits = self._tree.edits(files)
         if not (is_live or self._root or self._files_only):
             notes.append("systemd is not running, so the units start at the next boot.")
@@ -92,8 +107,17 @@ class Setup:
             services=self._services(rendering, active, edits, cards, work, notes)
             if is_live
             else ServicePlan(),
+            old_owners=old_owners,
+            left_stale=set() if is_live else self._left_stale(edits, notes),
             notes=notes,
         )
+
+    def _left_stale(self, edits: list[Edit], notes: list[str]) -> set[str]:
+        is_booted = self._tree.resolve("/run/systemd/system").is_dir() or self._systemd.is_running()
+        if not (is_booted and edits):
+            return set()
+        notes.append("Running units keep their old settings until a reboot, or a plain `apply`.")
+        return services.stale_units(self._tree, edits)
 
     def _read_cards(self, notes: list[str]) -> Reading:
         try:
@@ -133,15 +157,14 @@ class Setup:
         if places.MPS_UNIT not in active and not fitting.find_program(self._tree, PROGRAM):
             wanted.remove(places.MPS_UNIT)
             notes.append(f"{PROGRAM} is not installed, so GPUs cannot be shared yet.")
-        # Slices have daemons of their own.
-        whole = (plan.card for plan in cards if not plan.card.in_mig_mode)
         plan = services.plan_services(
             wanted=wanted,
             active=active,
             stale=services.stale_units(self._tree, edits),
             cards_change=any(card.steps for card in cards),
+            modes_change=any(card.switches_mode for card in cards),
             cards_are_disrupted=any(card.disrupts for card in cards),
-            mps_has_work=bool(work.bookings.unasked) or any(map(work.on_card, whole)),
+            mps_has_work=obstacles.mps_has_work(cards, work),
         )
         notes += (
             f"{unit} keeps its old settings, since a restart would kill its clients. Apply again "
@@ -156,55 +179,41 @@ class Setup:
         for edit in plan.edits:
             self._tree.check_writable(edit.path)
 
-    def carry_out(self, plan: Plan, fix_layouts: Callable[[], None]) -> list[Card]:
+    def _look_again(self, plan: Plan) -> list[CardPlan]:
+        """Work may have arrived since the plan was made, and a server that left took its spares."""
+        if not plan.cards:
+            return []
+        reading = self._cards.read()
+        work, cards = self._plan_cards(reading)
+        obstacles.check_handover(plan.old_owners, reading, work)
+        if places.MPS_UNIT in plan.services.stop and obstacles.mps_has_work(cards, work):
+            raise AliquotError("Work has just arrived on a GPU. Apply again.")
+        return cards
+
+    def carry_out(self, plan: Plan, fix_layouts: Callable[[list[CardPlan]], None]) -> list[Card]:
         """Return the cards whose mode waits for a reset."""
         systemd, tree = self._systemd, self._tree
+        marks = services.stale_marks({*plan.services.stale, *plan.left_stale})
         with all_or_nothing() as undo:
-            services.stop_units(plan.services, systemd, undo)
+            for unit in plan.services.stop:
+                if unit == places.MPS_UNIT:  # the owners have stopped, and this kills clients
+                    self._look_again(plan)
+                systemd.do("stop", unit)
+                undo.append(partial(systemd.do, "start", unit))
             if plan.services.stale:
                 undo.append(partial(systemd.do, "daemon-reload"))
             for unit, options in plan.disable.items():
                 systemd.do("disable", unit, "--no-reload", *options)
                 undo.append(partial(systemd.do, "enable", unit, "--no-reload", *options))
-            for edit in (*tree.edits(services.stale_marks(plan.services)), *plan.edits):
+            for edit in (*tree.edits(marks), *plan.edits):
                 tree.make(edit, undo)
             for unit in plan.enable:
                 systemd.do("enable", unit, "--no-reload")
                 undo.append(partial(systemd.do, "disable", unit, "--no-reload"))
-            pending = self._cards.change(self._config, plan.cards)
+            cards = self._look_again(plan)
+            pending = self._cards.change(self._config, cards)
         try:
-            fix_layouts()
+            fix_layouts(cards)
         finally:
             services.start_units(plan.services, systemd, tree)
         return pending
-
-
-def _missing_plugin(*, is_live: bool) -> str:
-    problem = f"{places.PLUGIN_UNIT} is not installed"
-    if is_live:
-        raise AliquotError(
-            f"{problem}, so the GPUs would have no owner. Install it, or add --owner aliquot."
-        )
-    return f"{problem}. It is enabled, and starts at the first boot after you install it."
-
-
-def _check_masks(rendering: Rendering, states: dict[str, str]) -> None:
-    for unit, state in states.items():
-        is_needed = unit in rendering.enabled or places.unit_file(unit) in rendering.files
-        if is_needed and state.startswith("masked"):
-            raise AliquotError(f"{unit} is masked. Run `systemctl unmask {unit}`, and try again.")
-
-
-def _check_handover(
-    rendering: Rendering, in_charge: set[str], reading: Reading, work: Work
-) -> None:
-    """A new owner would not know of the old one's grants."""
-    for unit in in_charge.intersection(rendering.disabled, places.OWNER_UNITS.values()):
-        if work.bookings.unasked:
-            raise AliquotError(f"Cannot tell whether the GPUs have work: {work.bookings.unasked}")
-        for card in reading.cards:
-            if users := work.on_card(card):
-                raise AliquotError(
-                    f"Cannot take the GPUs from {unit}, since GPU {card.index} is in use by "
-                    f"{', '.join(users)}. Stop that work, and try again."
-                )

@@ -40,7 +40,7 @@ Description=Restore the MIG layout, which a reboot clears
 After=nvidia-persistenced.service nvidia-fabricmanager.service
 # Whatever holds the driver can keep MIG mode from changing.
 Before={places.MPS_UNIT} {places.SERVER_UNIT} {places.PLUGIN_UNIT}
-Before=nvidia-dcgm.service nvidia-dcgm-exporter.service
+Before={" ".join(places.METRICS_UNITS)}
 # A container that the engine restarts may need its slice.
 Before=docker.service podman-restart.service kubelet.service
 
@@ -54,10 +54,10 @@ TimeoutStartSec=15min
 WantedBy=multi-user.target
 """
 
-PLUGIN_METRICS = """\
+PLUGIN_METRICS = f"""\
 [Unit]
 # The metrics services start with the plugin, where they are installed.
-Wants=nvidia-dcgm.service nvidia-dcgm-exporter.service
+Wants={" ".join(places.METRICS_UNITS)}
 """
 
 
@@ -67,7 +67,8 @@ def server(strategy: MigStrategy) -> str:
 [Unit]
 Description=Aliquot GPU sharing server
 Wants={places.MPS_UNIT}
-After=network.target docker.service podman.socket {places.LAYOUT_UNIT} {places.MPS_UNIT}
+# Not after the engine, which on some images waits for cloud-init. The server finds it later.
+After=network.target {places.LAYOUT_UNIT} {places.MPS_UNIT}
 # The GPUs have one owner.
 Conflicts={places.PLUGIN_UNIT}
 

@@ -7,7 +7,7 @@ from aliquot._gpu.reading import Card, GpuProcess, Reading, Slice
 
 
 class Bookings(Frozen, frozen=True):
-    """What running servers say. A task holds its grant before and between its CUDA processes."""
+    """What servers have granted. A task holds its grant before and between its CUDA processes."""
 
     tasks: dict[str, list[str]]  # by the device's UUID
     cut_on_demand: frozenset[str] = frozenset()

@@ -1,6 +1,7 @@
 import contextlib
 import signal
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,6 @@ from aliquot._cli.output import printable, say, show
 from aliquot._core.base import AliquotError
 from aliquot._gpu.reading import Card
 from aliquot._node import cloud_init, rendering
-from aliquot._node.card_plan import plan_cards
 from aliquot._node.cards import Cards, reset_advice
 from aliquot._node.config import NodeConfig, Owner
 from aliquot._node.formats import read_config
@@ -95,7 +95,7 @@ def apply(
     /,
     *,
     root: Annotated[
-        Path | None,
+        str | None,
         Parameter(
             help="Write and enable below this directory, and start no unit. The GPUs that the "
             "driver shows are still changed, unless you add --files-only."
@@ -113,12 +113,12 @@ def apply(
     It shows what changes, refuses to disturb work on a GPU, and never reboots.
     """
     wanted = _load(config, owner)
-    root = root and absolute(root, "--root")
-    if root and root.exists() and not root.is_dir():
-        raise AliquotError(f"--root: {root} is not a directory. Name one.")
-    setup = Setup(wanted, root, files_only=files_only)
-    unit_state = Tree(root or Path("/")).resolve(str(UNIT_STATE))
-    plan = setup.plan(lambda: ask_servers([state_dir, unit_state]))
+    top = None if root is None else absolute(Path(root), "--root")
+    if top and (not root or (top.exists() and not top.is_dir())):
+        raise AliquotError(f"--root: {root!r} is not a directory. Name one.")
+    states = [state_dir, Tree(top or Path("/")).resolve(str(UNIT_STATE))]
+    setup = Setup(wanted, top, partial(ask_servers, states), files_only=files_only)
+    plan = setup.plan()
     if not dry_run:
         setup.check_permission(plan)
     lines = [*(line for edit in plan.edits for line in edit.diff()), *plan.steps]
@@ -132,7 +132,7 @@ def apply(
         _report_pending([card.card for card in plan.cards if card.awaits_reset])
         return 0
     with _uninterrupted():
-        pending = setup.carry_out(plan, lambda: fix_layouts(plan.cards, [state_dir, unit_state]))
+        pending = setup.carry_out(plan, lambda cards: fix_layouts(cards, states))
     show("Applied.\n" if lines else f"{_NO_CHANGE}\n")
     return _report_pending(pending)
 
@@ -150,20 +150,20 @@ def restore(
 ) -> int:
     """Bring the GPUs, and nothing else, to a MIG layout. A unit runs this at boot."""
     wanted = _load(str(layout))
-    cards = Cards(Tree(Path("/")), str(layout.absolute().parent))
+    cards = Cards(Tree(Path("/")), str(layout.absolute().parent), needs_all=False)
     reading = cards.read(wait)
     if not reading.cards:
         raise AliquotError("No NVIDIA GPU was found. Install the driver, and try again.")
     work = find_work(reading, ask_servers([state_dir]))
-    plans = plan_cards(wanted, reading.cards, work, cards.turned_on())
-    steps = [step for plan in plans for step in plan.steps]
-    show("".join(f"{line}\n" for line in steps or [_NO_CHANGE]))
-    for note in filter(None, (plan.note for plan in plans)):
-        say(note)
     with _uninterrupted():
-        pending = cards.change(wanted, plans)
+        plans, pending, faults = cards.restore(wanted, reading, work)
         fix_layouts(plans, [state_dir])
-    return _report_pending(pending)
+    steps = [step for plan in plans for step in plan.steps]
+    show("".join(f"{line}\n" for line in steps or [_NO_CHANGE] * (not faults)))
+    for remark in (*filter(None, (plan.note for plan in plans)), *faults):
+        say(remark)
+    status = _report_pending(pending)
+    return 1 if faults else status
 
 
 def _report_pending(cards: list[Card]) -> int:

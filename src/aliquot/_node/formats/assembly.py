@@ -21,15 +21,20 @@ from aliquot._node.formats.values import Section, Statement
 def assemble(statement: Statement, owner: Owner | None) -> tuple[NodeConfig, list[str]]:
     node, warnings = statement.node, list(statement.warnings)
     own_choice = node["owner"].owner() or ("device-plugin" if node["managed"].flag() else "aliquot")
-    relayed = {
-        name: node[name].flag(default=getattr(Relayed(), name))
-        for name in Relayed.__struct_fields__
-    }
+    relayed = {name: node[name].flag() for name in Relayed.__struct_fields__}
+    every_card, layout = _wish(node, warnings), node["mig_layout"]
+    if statement.is_json and layout.layout() and not node["mig_profile"].profile():
+        every_card = None
+        warnings.append(
+            f"{layout.setting}: only {node['mig_profile'].setting} turns MIG on, so no slice is "
+            "cut. Set that too."
+        )
     config = NodeConfig(
         owner=owner or own_choice,
         asked_strategy=node["mig_strategy"].strategy(),
         instance_profile=node["mig_profile"].profile(),
-        every_card=_wish(node, warnings),
+        asked_layout=layout.layout(),
+        every_card=every_card,
         by_index=tuple(
             (index, _card_wish(section, warnings))
             for index, section in sorted(statement.cards.items())
@@ -77,12 +82,6 @@ def _faults(config: NodeConfig, node: Section) -> Iterator[str]:
             f"{node['dra'].setting}: NVIDIA's DRA driver would own the GPUs, and Aliquot sets up "
             "only the device plugin or itself. Set it to false."
         )
-    if not config.relayed.enable_nvidia and (config.uses_mig or config.owner == "device-plugin"):
-        needs = "MIG" if config.uses_mig else "the device plugin"
-        yield (
-            f"{node['enable_nvidia'].setting}: false means a node with no NVIDIA GPU, but {needs} "
-            "is asked for. Set it to true, or leave it out."
-        )
     for wish in config.wishes:
         if isinstance(wish.shape, OnDemand) and config.owner != "aliquot":
             yield (
@@ -118,7 +117,7 @@ def _warnings(config: NodeConfig, node: Section) -> Iterator[str]:
             f"{strategy}: with no {node['mig_profile'].setting} the node does not use MIG, so the "
             "strategy has no effect."
         )
-    if not config.relayed.enable_nvidia:
+    if not node["enable_nvidia"].flag(default=True):
         yield (
             f"{node['enable_nvidia'].setting}: false only sets GPU_NODE=false. Aliquot is set up "
             "all the same, and offers any NVIDIA GPU that it finds."

@@ -84,7 +84,7 @@ def _statement(fields: dict[str, object], prefix: str) -> Statement:
         if earlier := section.given.get(name):
             raise AliquotError(f"{prefix}{key}: is also given as {earlier.setting}. Keep one.")
         section.given[name] = Given(prefix + key, value)
-    return Statement(section)
+    return Statement(section, is_json=True)
 
 
 def _unknown(key: str, prefix: str, section: Section) -> str:

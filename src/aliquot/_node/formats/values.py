@@ -100,6 +100,7 @@ class Statement:
     node: Section
     cards: dict[int, Section] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    is_json: bool = False
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
