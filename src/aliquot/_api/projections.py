@@ -109,10 +109,11 @@ def task_view(task: Task, state: State) -> views.TaskView:
 
 def _labels(container: Container, machine: Machine) -> list[str]:
     """A seat names its slice even before it is cut, and after it has been merged away."""
-    labels = {device.id: device.label for device in machine.devices}
-    cards = {card.id: card.label for card in machine.mig_cards}
-    seated = [f"{cards.get(s.card_id, s.card_id)} slice {s.position}" for s in container.seats]
-    return seated or [labels.get(device_id, device_id) for device_id in container.device_ids]
+    if container.seats:
+        cards = {card.id: card.label for card in machine.mig_cards}
+        return [f"{cards.get(s.card_id, s.card_id)} slice {s.position}" for s in container.seats]
+    labels = {d.id: d.label for d in machine.devices if d.id in container.device_ids}
+    return [labels.get(device_id, device_id) for device_id in container.device_ids]
 
 
 def _container_view(

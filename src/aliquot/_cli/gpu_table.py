@@ -5,7 +5,7 @@ import itertools
 from rich.console import Console
 from rich.text import Text
 
-from aliquot._api.views import GpuView, GrantView, InstanceView
+from aliquot._api.views import GpuView, GrantView, InstanceView, SliceView
 from aliquot._cli.output import printable
 
 BAR_WIDTH = 40
@@ -75,25 +75,25 @@ def _mig_card_lines(
 ) -> list[Text]:
     assert card.mig
     lines = [_title(card)]
-    if card.mig.slots and all(gpu.slice and gpu.slice.start is not None for gpu in slices):
-        drawn = [gpu for gpu in slices if not _is_gone(gpu)]
-        lines.append(Text.assemble("  ", _layout_bar(card.mig.slots, drawn, glyphs[2])))
     parts = [(gpu, gpu.slice) for gpu in slices if gpu.slice]
+    if card.mig.slots and all(part.start is not None for _, part in parts):
+        drawn = [gpu for gpu, part in parts if not part.gone]
+        lines.append(Text.assemble("  ", _layout_bar(card.mig.slots, drawn, glyphs[2])))
     names = [p.profile if p.start is None else f"{p.profile} at {p.start}" for _, p in parts]
     for name, (gpu, part) in zip(names, parts, strict=True):
         bar, room, legend = _usage(gpu, glyphs, _SLICE_BAR_WIDTH)
-        origin = ", being cut" if part.planned else ", on demand" if part.on_demand else ""
-        origin = ", gone" if _is_gone(gpu) else origin
         name = printable(name).ljust(max(map(len, names)))
-        lines.append(Text.assemble(f"  {name}  ", bar, f"  {room}, {gpu.mode}{origin}"))
+        lines.append(Text.assemble(f"  {name}  ", bar, f"  {room}, {gpu.mode}{_origin(part)}"))
         lines += [Text.assemble("  ", line) for line in legend]
     if card.mig.can_cut:
         lines.append(Text(f"  room for {printable(', '.join(card.mig.can_cut))}", "dim"))
     return lines + _problems([card, *slices])
 
 
-def _is_gone(gpu: GpuView) -> bool:
-    return bool(gpu.slice and gpu.slice.gone)
+def _origin(part: SliceView) -> str:
+    if part.gone:
+        return ", gone"
+    return ", being cut" if part.planned else ", on demand" if part.on_demand else ""
 
 
 def _layout_bar(slots: int, slices: list[GpuView], free_fill: str) -> Text:

@@ -68,6 +68,8 @@ MODELS = {
     "B200": Model("NVIDIA B200", 183359, 728, _B200),
 }
 
+GEOMETRIES = {name: model.geometry for name, model in MODELS.items() if model.geometry}
+
 
 def find_model(name: str, setting: str) -> Model:
     if model := MODELS.get(name.upper()):

@@ -64,6 +64,11 @@ class Geometry(Frozen, frozen=True):
     def compute(self) -> int:
         return max(profile.compute for profile in self.profiles)
 
+    @property
+    def memory_mib(self) -> int:
+        """What the card has for slices."""
+        return max(profile.memory_mib for profile in self.profiles)
+
     def profile(self, name: str) -> Profile | None:
         return next((profile for profile in self.profiles if profile.name == name), None)
 

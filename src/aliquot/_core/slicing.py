@@ -51,8 +51,8 @@ def _room(ledger: Ledger, card: MigCard, taken: Sequence[Device] = ()) -> _Room 
 
 def _open_mib(ledger: Ledger, card: MigCard) -> int:
     """The memory that is in no immovable slice."""
-    largest_mib = max(p.memory_mib for p in card.geometry.profiles) if card.geometry else 0
-    return largest_mib - sum(device.memory_mib or 0 for device in immovable(ledger, card))
+    total_mib = card.geometry.memory_mib if card.geometry else 0
+    return total_mib - sum(device.memory_mib or 0 for device in immovable(ledger, card))
 
 
 def fullest_first(ledger: Ledger) -> list[MigCard]:
@@ -65,8 +65,7 @@ def uncut_mib(ledger: Ledger) -> int:
     """The memory that is in no slice, on cards where one could be cut."""
     machine = ledger.machine
     return sum(
-        max(profile.memory_mib for profile in card.geometry.profiles)
-        - sum(device.memory_mib or 0 for device in machine.slices_of(card))
+        card.geometry.memory_mib - sum(device.memory_mib or 0 for device in machine.slices_of(card))
         for card in machine.mig_cards
         if card.geometry and not card.uncuttable
     )
@@ -103,7 +102,8 @@ def cuttable(ledger: Ledger, card: MigCard) -> list[Profile]:
 def choose(ledger: Ledger, wanted: Counter[str], idle: Sequence[Device]) -> list[Device] | None:
     """The wanted slices: idle ones first, and new ones for the rest."""
     # A spare slice can sit in the way of the rest, so try again without keeping any.
-    for reusable in (idle, [device for device in idle if not ledger.is_spare(device)]):
+    fixed = [device for device in idle if not ledger.is_spare(device)]
+    for reusable in (idle, fixed) if len(fixed) < len(idle) else (idle,):
         missing, taken = wanted.copy(), []
         for device in best_first(ledger, reusable):
             if device.profile and missing[device.profile]:

@@ -29,6 +29,15 @@ def find_program() -> str | None:
     return shutil.which(PROGRAM) or shutil.which(PROGRAM, path="/usr/bin")
 
 
+def knows_multi_user(program: Path) -> bool:
+    """An old program might pass over the flag, so trust it only if the program has the word."""
+    return b"multiuser" in program.read_bytes()
+
+
+def is_mps_process(name: str) -> bool:
+    return name.startswith("nvidia-cuda-mps")
+
+
 @dataclass(frozen=True)
 class Client:
     pid: int

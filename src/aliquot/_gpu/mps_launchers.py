@@ -14,7 +14,13 @@ import msgspec
 from aliquot._core.base import Frozen
 from aliquot._gpu import mps_unit
 from aliquot._gpu.identity import process_identity
-from aliquot._gpu.mps_control import MULTI_USER_FLAG, PID_FILE, MpsControl, MpsError
+from aliquot._gpu.mps_control import (
+    MULTI_USER_FLAG,
+    PID_FILE,
+    MpsControl,
+    MpsError,
+    knows_multi_user,
+)
 
 _START_TIMEOUT_S = 5
 
@@ -49,9 +55,8 @@ def await_answer(control: MpsControl, process: subprocess.Popen[bytes] | None = 
 
 
 def would_be_multi_user(program: str) -> bool:
-    """An old program might pass over the flag, so trust it only if the program has the word."""
     try:
-        return os.geteuid() == 0 and b"multiuser" in Path(program).read_bytes()
+        return os.geteuid() == 0 and knows_multi_user(Path(program))
     except OSError:
         return False
 

@@ -73,8 +73,8 @@ class MpsPool:
             await asyncio.gather(*(daemon.retire() for daemon in idle.values()))
             unshared = set(slice_ids) - shared
             unswept, self._swept = unshared - self._swept, unshared
-            if program := find_program():
-                for slice_id in unswept | idle.keys():
+            if (ended := unswept | idle.keys()) and (program := find_program()):
+                for slice_id in ended:
                     pipes = own_pipe_directory(self._state_directory, slice_id)
                     failed = slice_id in idle and idle[slice_id].fault is not None
                     launcher = self._own_launcher(program, pipes)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import psutil
 
 from aliquot._core.machine import MPS_SERVER_MIB
+from aliquot._gpu.mps_control import is_mps_process
 from aliquot._gpu.reading import Card, Slice
 
 
@@ -38,7 +39,7 @@ class Occupancy:
             if (name := _name(pid)) is None:
                 # Gone, or in another PID namespace: it may be ours, unless it was here before us.
                 return pid in known or not granted_mib
-            return not (expects_mps and name.startswith("nvidia-cuda-mps")) and not is_ours(pid)
+            return not (expects_mps and is_mps_process(name)) and not is_ours(pid)
 
         outsiders = [process for process in device.processes if is_outsider(process.pid)]
         if outsiders:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from msgspec.structs import replace
 
 from aliquot._core.base import AliquotError, Frozen
-from aliquot._core.catalogue import MODELS, Model
+from aliquot._core.catalogue import GEOMETRIES, Model
 from aliquot._core.geometry import Layout, Position, in_order
 from aliquot._core.machine import MPS_SERVER_MIB, MigStrategy, Seat
 from aliquot._gpu.offer import Offer, Terms, make_offer
@@ -44,9 +44,8 @@ def simulate(models: tuple[Model, ...], strategy: MigStrategy, profile: str | No
             "`aliquot node apply`."
         )
     if not any(model.geometry for model in models):
-        capable = ", ".join(name for name, model in MODELS.items() if model.geometry)
         raise AliquotError(
-            f"--mig-profile: {models[0].name} has no MIG. Simulate one of {capable}."
+            f"--mig-profile: {models[0].name} has no MIG. Simulate one of {', '.join(GEOMETRIES)}."
         )
     for model in models:
         if model.geometry and profile.lower() not in model.geometry.names:

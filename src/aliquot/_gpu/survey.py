@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -24,7 +25,7 @@ _TURNED_OFF = replace(
 )
 
 
-class Survey(Frozen, frozen=True):
+class Survey(Frozen, frozen=True, dict=True):
     reading: Reading
     setup: MpsSetup
     simulated: bool = False
@@ -64,7 +65,7 @@ class Survey(Frozen, frozen=True):
             return replace(condition, problem=f"the usable memory of {unknown} is unknown")
         return condition
 
-    @property
+    @cached_property
     def offer(self) -> Offer:
         unit = self.setup.unit
         terms = Terms(

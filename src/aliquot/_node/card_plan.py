@@ -107,8 +107,8 @@ def plan_card(config: NodeConfig, card: Card, work: Work, *, is_ours: bool) -> C
             f"Cannot turn MIG mode {'on' if plan.mig_mode else 'off'} for GPU {card.index}, which "
             f"is in use by {', '.join(users)}. Stop that work, and try again."
         )
-    if plan.disrupts and work.bookings.unasked:
-        raise AliquotError(f"Cannot tell whether the GPUs have work: {work.bookings.unasked}")
+    if plan.disrupts:
+        work.bookings.require_all()
     return plan
 
 

@@ -7,7 +7,7 @@ import sysconfig
 from collections.abc import Collection
 from pathlib import Path
 
-from aliquot._gpu.mps_control import MULTI_USER_FLAG, PROGRAM
+from aliquot._gpu.mps_control import MULTI_USER_FLAG, PROGRAM, knows_multi_user
 from aliquot._node import places, units
 from aliquot._node.card_plan import CardPlan
 from aliquot._node.rendering import HEADER
@@ -51,7 +51,7 @@ def mps_drop_in(tree: Tree, plans: Collection[CardPlan], notes: list[str]) -> En
     lines = []
     program = find_program(tree, PROGRAM)
     # The flag cannot be tried at each start, since the server believes the unit's command line.
-    if program and b"multiuser" not in program.read_bytes():
+    if program and not knows_multi_user(program):
         notes.append(
             f"This driver's MPS has no {MULTI_USER_FLAG}, so it serves one user at a time."
         )

@@ -49,8 +49,7 @@ def check_confined(tree: Tree) -> None:
 def check_handover(old_owners: set[str], reading: Reading, work: Work) -> None:
     """A new owner would not know of the old one's grants."""
     for unit in old_owners:
-        if work.bookings.unasked:
-            raise AliquotError(f"Cannot tell whether the GPUs have work: {work.bookings.unasked}")
+        work.bookings.require_all()
         for card in reading.cards:
             if users := work.on_card(card):
                 raise AliquotError(

@@ -1,11 +1,9 @@
 """Holds a configuration's profiles against a card's geometry, or against the catalogue."""
 
 from aliquot._core.base import AliquotError
-from aliquot._core.catalogue import MODELS
+from aliquot._core.catalogue import GEOMETRIES, MODELS
 from aliquot._core.geometry import Geometry, tally
 from aliquot._node.config import Filled, NodeConfig, Wish, compute_of, is_generic
-
-_CATALOGUE = {key: model.geometry for key, model in MODELS.items() if model.geometry}
 
 
 def _own_name(profile: str, geometry: Geometry) -> str | None:
@@ -63,7 +61,7 @@ def check_model(config: NodeConfig) -> None:
         if config.model.geometry is None:
             raise AliquotError(
                 f"{wish.setting}: the {config.model.name} has no MIG. "
-                f"These models have: {', '.join(_CATALOGUE)}."
+                f"These models have: {', '.join(GEOMETRIES)}."
             )
         slices_for(wish, config.model.geometry, f"the {config.model.name}")
 
@@ -71,7 +69,7 @@ def check_model(config: NodeConfig) -> None:
 def check_catalogue(config: NodeConfig) -> None:
     """With no card to ask, some model must be able to take each layout."""
     check_model(config)
-    roomiest_first = sorted(_CATALOGUE.items(), key=lambda entry: -entry[1].slots)
+    roomiest_first = sorted(GEOMETRIES.items(), key=lambda entry: -entry[1].slots)
     for wish in config.wishes:
         faults = []
         for key, geometry in roomiest_first:
@@ -86,9 +84,9 @@ def check_catalogue(config: NodeConfig) -> None:
 
 
 def _unknown_everywhere(wish: Wish) -> AliquotError:
-    models = "; ".join(f"{key}: {', '.join(one.names)}" for key, one in _CATALOGUE.items())
+    models = "; ".join(f"{key}: {', '.join(one.names)}" for key, one in GEOMETRIES.items())
     return AliquotError(
         f"{wish.setting}: no known model has {' and '.join(dict.fromkeys(wish.profiles))}. Choose "
-        f"from {', '.join(_generic_names(*_CATALOGUE.values()))}, or from one model's names. "
+        f"from {', '.join(_generic_names(*GEOMETRIES.values()))}, or from one model's names. "
         f"{models}."
     )

@@ -2,7 +2,8 @@
 
 import psutil
 
-from aliquot._core.base import Frozen
+from aliquot._core.base import AliquotError, Frozen
+from aliquot._gpu.mps_control import is_mps_process
 from aliquot._gpu.reading import Card, GpuProcess, Reading, Slice
 
 
@@ -12,6 +13,10 @@ class Bookings(Frozen, frozen=True):
     tasks: dict[str, list[str]]  # by the device's UUID
     cut_on_demand: frozenset[str] = frozenset()
     unasked: str | None = None  # why a server that may hold grants could not be asked
+
+    def require_all(self) -> None:
+        if self.unasked:
+            raise AliquotError(f"Cannot tell whether the GPUs have work: {self.unasked}")
 
 
 class Work(Frozen, frozen=True):
@@ -32,7 +37,7 @@ def _describe(process: GpuProcess) -> str | None:
     except psutil.Error:
         return f"process {process.pid}"  # in another PID namespace, perhaps
     # An MPS server stays after its last client, and its clients are listed on their own.
-    return None if name.startswith("nvidia-cuda-mps") else f"process {process.pid} ({name})"
+    return None if is_mps_process(name) else f"process {process.pid} ({name})"
 
 
 def find_work(reading: Reading, bookings: Bookings) -> Work:

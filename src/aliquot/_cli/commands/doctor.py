@@ -1,7 +1,6 @@
 import asyncio
 import contextlib
 import dataclasses
-import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +12,7 @@ from aliquot._cli.connection import connect
 from aliquot._cli.machine_settings import host_settings
 from aliquot._cli.options import Json, MachineOptions, Target
 from aliquot._cli.output import print_json, printable
+from aliquot._cli.signals import noted_signals
 from aliquot._core import gate
 from aliquot._core.base import AliquotError
 from aliquot._gpu import info_file
@@ -102,13 +102,8 @@ def _as_served(machine: MachineOptions) -> MachineOptions:
 
 def _probe(survey: Survey, timeout_s: int) -> list[Check]:
     # A signal is only noted, so that it can never cut short the removal of the probe's daemon.
-    signals: list[int] = []
     checks: list[Check] = []
-    with contextlib.ExitStack() as handlers, contextlib.suppress(CancelledError):
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN:
-                earlier = signal.signal(number, lambda received, _: signals.append(received))
-                handlers.callback(signal.signal, number, earlier)
+    with noted_signals() as signals, contextlib.suppress(CancelledError):
         checks = enforcement.probe(survey, Patience(timeout_s, lambda: bool(signals)))
     if signals:
         raise SystemExit(128 + signals[0])

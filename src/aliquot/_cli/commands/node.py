@@ -1,6 +1,3 @@
-import contextlib
-import signal
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +8,7 @@ from aliquot._app.state_directory import UNIT_STATE, absolute
 from aliquot._cli.bookings import ask_servers, fix_layouts
 from aliquot._cli.options import StateDir
 from aliquot._cli.output import printable, say, show
+from aliquot._cli.signals import noted_signals
 from aliquot._core.base import AliquotError
 from aliquot._gpu.reading import Card
 from aliquot._node import cloud_init, rendering
@@ -131,7 +129,7 @@ def apply(
             say("A change of MIG mode may need a reboot.")
         _report_pending([card.card for card in plan.cards if card.awaits_reset])
         return 0
-    with _uninterrupted():
+    with noted_signals():  # no card may be left half cut, and every step has a deadline
         pending = setup.carry_out(plan, lambda cards: fix_layouts(cards, states))
     show("Applied.\n" if lines else f"{_NO_CHANGE}\n")
     return _report_pending(pending)
@@ -155,7 +153,7 @@ def restore(
     if not reading.cards:
         raise AliquotError("No NVIDIA GPU was found. Install the driver, and try again.")
     work = find_work(reading, ask_servers([state_dir]))
-    with _uninterrupted():
+    with noted_signals():  # no card may be left half cut, and every step has a deadline
         plans, pending, faults = cards.restore(wanted, reading, work)
         fix_layouts(plans, [state_dir])
     steps = [step for plan in plans for step in plan.steps]
@@ -170,12 +168,3 @@ def _report_pending(cards: list[Card]) -> int:
     for card in cards:
         say(reset_advice(card))
     return _REBOOT_NEEDED if cards else 0
-
-
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Ctrl-C or a lost connection must not leave a card half cut. Every step has a deadline."""
-    with contextlib.ExitStack() as handlers:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            handlers.callback(signal.signal, number, signal.signal(number, lambda *_: None))
-        yield

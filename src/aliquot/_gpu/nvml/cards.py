@@ -44,5 +44,5 @@ def _sliceable_mib(mig: Mig | None) -> int:
     if mig is None or not mig.enabled:
         return 0
     if mig.geometry:
-        return max(profile.memory_mib for profile in mig.geometry.profiles)
+        return mig.geometry.memory_mib
     return sum(one.memory_mib or 0 for one in mig.slices)
