@@ -106,8 +106,7 @@ def _method(plan: Plan) -> Element:
         )
     arrivals += " While the fleet fills, none leaves and a refused one is not tried again."
     if len(plan.seeds) > 1:
-        seeds = ", ".join(map(str, plan.seeds))
-        arrivals += f" Those figures are means of {len(plan.seeds)} runs (seeds {seeds})."
+        arrivals += f" Those figures are means of {len(plan.seeds)} runs ({_seeds(plan.seeds)})."
     arrivals += " A GPU's worth is the memory of the fleet's average card."
     terms = (
         part
@@ -116,3 +115,9 @@ def _method(plan: Plan) -> Element:
         for part in (tag("dt", outcome.policy), tag("dd", meaning))
     )
     return section("Method", replay, tag("p", arrivals), tag("dl", *terms))
+
+
+def _seeds(seeds: list[int]) -> str:
+    if seeds == list(range(seeds[0], seeds[0] + len(seeds))):
+        return f"seeds {seeds[0]} to {seeds[-1]}"
+    return f"seeds {', '.join(map(str, seeds))}"

@@ -50,7 +50,7 @@ def headline(plan: Plan, fleet: Fleet) -> list[Content]:
         title = f"The {', '.join(level[:-1])} and {level[-1]} policies tie at {share}"
     when = "demand equals capacity" if _reached_100(plan) else "every task has arrived"
     lead = (
-        f"That is the worth of {_worth(first.allocated, fleet)} of its "
+        f"That is as much as {_worth(first.allocated, fleet)} of its "
         f"{figures.counted(fleet.gpus, 'GPU')}, once {when}."
     )
     gains = [
@@ -58,18 +58,19 @@ def headline(plan: Plan, fleet: Fleet) -> list[Content]:
             "li",
             tag("strong", f"+{_worth(other.behind, fleet)} GPUs"),
             tag("span", f" against {other.outcome.policy}"),
-            tag("small", f" {other.behind:.2f} points{_consistency(first, other)}"),
+            tag("small", f" {other.behind:.1f} points more"),
+            _consistency(first, other),
         )
         for other in trailing
     ]
     return [tag("h1", title), tag("p", lead), tag("ul", *gains, class_="gains") if gains else None]
 
 
-def _consistency(first: Standing, other: Standing) -> str:
+def _consistency(first: Standing, other: Standing) -> Element | None:
     """How often the leader won, since a small lead in the mean may be luck."""
     by_seed = (s.outcome.filling.allocated_at_100_by_seed for s in (first, other))
     wins = [a > b for a, b in zip(*by_seed, strict=False) if a is not None and b is not None]
-    return f", ahead in {sum(wins)} of {len(wins)} runs" if len(wins) > 1 else ""
+    return tag("small", f" ahead in {sum(wins)} of {len(wins)} runs") if len(wins) > 1 else None
 
 
 def _spread(outcome: Outcome) -> str:
@@ -84,7 +85,7 @@ def policies(plan: Plan, fleet: Fleet) -> Element:
     allocated: list[Content] = [tag("strong", figures.percent(s.allocated)) for s in standings]
     full = _reached_100(plan)
     columns["Allocated at 100% demand" if full else "Allocated at the end"] = allocated
-    columns["GPUs left idle"] = [_worth(max(0, 100 - s.allocated), fleet) for s in standings]
+    columns["GPUs' worth unused"] = [_worth(max(0, 100 - s.allocated), fleet) for s in standings]
     columns["Refusals start at"] = [
         "never" if filling.onset is None else figures.percent(filling.onset) for filling in fillings
     ]
