@@ -8,6 +8,7 @@ from starlette.responses import Response, StreamingResponse
 
 from aliquot._api import why
 from aliquot._api.exchange import json_reply, not_found, parameters
+from aliquot._api.history import history_view
 from aliquot._api.instance_projections import instance_view
 from aliquot._api.logstream import stream_logs
 from aliquot._api.task_projections import task_view
@@ -52,6 +53,10 @@ class OwnRoutes:
         tasks = state.tasks.values() if _flag("all", everything) else state.unfinished_tasks()
         oldest_first = sorted(tasks, key=lambda task: task.created_at)
         return json_reply({"tasks": list(map(self._view, oldest_first))})
+
+    async def history(self, request: Request, _body: bytes) -> Response:
+        parameters(request)
+        return json_reply(history_view(self._journal.state))
 
     async def task(self, request: Request, _body: bytes) -> Response:
         (after,) = parameters(request, "after")

@@ -39,6 +39,7 @@ class Api:
                 Route("/", self._signed(self._ecs), methods=["POST"]),
                 Route("/healthz", self._health),
                 Route(f"{PREFIX}/instances", self._signed(own.instances)),
+                Route(f"{PREFIX}/history", self._signed(own.history)),
                 Route(f"{PREFIX}/tasks", self._signed(own.tasks)),
                 Route(f"{PREFIX}/tasks/{{id}}", self._signed(own.task)),
                 Route(f"{PREFIX}/tasks/{{id}}/logs", self._signed(own.logs)),

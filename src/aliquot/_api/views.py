@@ -144,6 +144,50 @@ class WhyView(View, frozen=True):
     instances: list[InstanceVerdictView]
 
 
+class UnitView(View, frozen=True):
+    """What counts as one GPU: a card, or a slice that stays as it is."""
+
+    model: str
+    memory_mib: int | None = msgspec.field(name="memoryMiB")
+    profile: str | None  # of a slice
+    cuts_slices: bool
+    simulated: bool
+
+
+class CapacityView(View, frozen=True):
+    name: str
+    cluster: str
+    cpu_units: int
+    memory_mib: int = msgspec.field(name="memoryMiB")
+    gpus: list[UnitView]
+
+
+class NeedsView(View, frozen=True):
+    cpu_units: int
+    memory_mib: int = msgspec.field(name="memoryMiB")
+    gpus: int  # whole cards or slices; 1 for a share
+    share_mib: int | None = msgspec.field(name="shareMiB")
+    profile: str | None
+    models: list[str]  # empty for any
+
+
+class RunView(View, frozen=True):
+    id: str
+    cluster: str
+    family: str
+    needs: NeedsView | None  # None if its GPU request does not fit that form
+    other_needs: list[str]  # in words
+    submitted_at: float  # kept through preemptions
+    placed_at: float | None
+    stopped_at: float | None
+    requeued_as: str | None
+
+
+class HistoryView(View, frozen=True):
+    instances: list[CapacityView]
+    tasks: list[RunView]
+
+
 class LogView(View, frozen=True):
     """One line of the log stream. `error` says that the container's output could not be read."""
 

@@ -9,7 +9,15 @@ import httpx
 import msgspec
 
 from aliquot._api import sigv4
-from aliquot._api.views import PREFIX, InstanceView, LogView, QueueView, TaskView, WhyView
+from aliquot._api.views import (
+    PREFIX,
+    HistoryView,
+    InstanceView,
+    LogView,
+    QueueView,
+    TaskView,
+    WhyView,
+)
 from aliquot._cli.output import say
 from aliquot._core.base import AliquotError
 from aliquot._ecs.arns import name_in
@@ -109,6 +117,9 @@ class Client:
 
     def tasks(self, *, stopped_too: bool) -> list[TaskView]:
         return self._get("/tasks", _Tasks, all=stopped_too).tasks
+
+    def history(self) -> HistoryView:
+        return self._get("/history", HistoryView)
 
     def task(self, task_id: str, *, after_version: int = 0) -> TaskView:
         """With a version, waits a while for a newer one."""
