@@ -25,7 +25,7 @@ def read_file(path: str) -> File:
     name = "standard input" if path == STANDARD_INPUT else path
     try:
         if path == STANDARD_INPUT:
-            content = sys.stdin.buffer.read(_MAX_BYTES + 1)
+            content = sys.stdin.buffer.read(_MAX_BYTES + 1) if sys.stdin else b""
         else:
             with Path(path).open("rb") as file:
                 content = file.read(_MAX_BYTES + 1)

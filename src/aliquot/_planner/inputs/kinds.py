@@ -6,7 +6,7 @@ from aliquot._planner.inputs.times import UNITS_S
 
 MAX_GPUS = 64  # in a node, and so in a task
 
-_COUNT = "quantity qty number instances"
+_COUNT = "quantity qty instances"
 _OF_BOTH = (
     Kind("gpus", "gpu gpucount numgpu numgpus numbergpus nogpus ngpus wholegpus cards"),
     Kind(
@@ -39,7 +39,7 @@ OF_TASKS = Vocabulary(
     Kind("gpu_milli", ""),
     Kind("mig", "profile migprofile", is_numeric=False),
     Kind("start", "starttime startdate startsat arrival arrivaltime creationtime", UNITS_S),
-    Kind("duration", "runtime length", UNITS_S),
+    Kind("duration", "runtime", UNITS_S),
     Kind("end", "endtime enddate deletiontime", UNITS_S),
     Kind("scheduled_time", "", UNITS_S),
     # Known, and of no consequence for placement.

@@ -29,8 +29,9 @@ def read_nodes(file: File, notes: list[str]) -> list[Node]:
 
 def _node(table: Table, row: Row) -> Node:
     gpus = table.value(row, "gpus", amounts.gpus)
-    if gpus is None or gpus % 1 or gpus > kinds.MAX_GPUS:
-        problem = f"{quoted(table.text(row, 'gpus'))} is not a number of GPUs in one machine."
+    if gpus is None or gpus > kinds.MAX_GPUS or gpus % 1:
+        said = "an empty cell" if gpus is None else quoted(table.text(row, "gpus"))
+        problem = f"{said} is not a number of GPUs in one machine."
         fix = f"Give 0 to {kinds.MAX_GPUS}, and the number of such machines under count."
         raise table.fault(row, "gpus", problem, fix)
     name = table.text(row, "model")

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import NamedTuple
 
-_NUMBER_AND_UNIT = re.compile(r"\+?([.,]?[0-9](?:[0-9.,'\u2019]| (?=[0-9]))*) ?([a-z]*)", re.I)
+_NUMBER_AND_UNIT = re.compile(
+    r"\+?([.,]?[0-9](?:[0-9.,'\u2019]| (?=[0-9]))*)(?:[Ee]([-+]?0?[0-9]))? ?([A-Za-z]*)"
+)
 _TWO_READINGS = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")
 _OTHER_MARK = {".": ",", ",": "."}
 _WRITTEN_WITH = {
@@ -38,25 +40,30 @@ class Notation(NamedTuple):
 
     def amount(self, text: str, example: str, *, whole_if_bare: bool) -> tuple[Decimal, str]:
         """The number, and its unit in lower case."""
+        if len(text) < 16 and text.isascii() and text.isdecimal():
+            return Decimal(text), ""
         if re.match(r"[-\u2212] ?[0-9.,]|\([0-9.,]+\)$", text):
             raise CellError("is negative. Give 0 or more.")
         match = _NUMBER_AND_UNIT.fullmatch(text)
         if not match or not (marks := _fitting_marks(match[1])):
             raise CellError(f"cannot be read. Write it like {example}.")
-        digits, unit = match[1], match[2].lower()
+        digits, exponent, unit = match[1], match[2], match[3].lower()
         mark = marks[0]
         if doubt := _TWO_READINGS.fullmatch(digits):
-            mark = self._decimal_mark(digits, doubt[1], is_whole=whole_if_bare and not unit)
-        return Decimal(re.sub(rf"[^0-9{mark}]", "", digits).replace(mark, ".")), unit
+            is_whole = whole_if_bare and not unit
+            mark = doubt[1] if exponent else self._decimal_mark(digits, doubt[1], is_whole=is_whole)
+        number = Decimal(re.sub(rf"[^0-9{mark}]", "", digits).replace(mark, "."))
+        return number * Decimal(10) ** int(exponent or 0), unit
 
     def _decimal_mark(self, digits: str, used: str, *, is_whole: bool) -> str:
         """For the likes of 1,024 and 1.024."""
         if len(self.decimal_marks) == 1:
             return next(iter(self.decimal_marks))
         if not self.decimal_marks:
-            if self.delimiter == "," and (used == "." or is_whole):
-                return "."
-            if is_whole and not digits.endswith("000"):
+            if self.delimiter == ",":  # as where a point is the decimal mark
+                if used == ("," if is_whole else "."):
+                    return "."
+            elif is_whole and not digits.endswith("000"):
                 return _OTHER_MARK[used]
         raise CellError(
             f"has two readings. Write {digits.replace(used, '')} for thousands, "

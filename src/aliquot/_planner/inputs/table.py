@@ -20,8 +20,8 @@ _MAX_LINE = 100_000
 _HEADER_WITHIN_ROWS = 50
 _DELIMITERS = ",;\t|"
 _NOTHING = {"-", "\u2013", "\u2014", "n/a", "na", "null", "none"}
-_TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?", re.I)
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\ufeff"))
+_TOTAL = re.compile(r"(?:grand |sub-?)?totals?(?:[ :].*)?|sum:?", re.I)
+_INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\0-\x08\x0e-\x1f\x7f-\x9f\u200b\u200e\u200f\ufeff]")
 
 
 class Row(NamedTuple):
@@ -40,10 +40,13 @@ class Table:
         if max(map(len, text.split("\n"))) > _MAX_LINE:
             raise self.error(f"a line is over {_MAX_LINE} characters long.", "Give a CSV file.")
         delimiter, self._header, first_line = self._find_header(text, vocabulary)
+        above = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        if any(sum(map(bool, c)) > 2 for c in itertools.islice(above, self._header.number - 1)):
+            self.note(f"what is above the header in row {self._header.number} is not read.")
         self.columns = self._name_columns(vocabulary)
         self.rows = self._data(self._records(text, delimiter, first_line))
-        numeric = [column.position for column in self.columns.values() if column.kind.is_numeric]
-        cells = {row.cells[position] for row in self.rows for position in numeric}
+        numeric = [key for key, column in self.columns.items() if column.kind.is_numeric]
+        cells = {self.text(row, key) for row in self.rows for key in numeric}
         self.notation = Notation.shown_by(cells, delimiter)
 
     def note(self, remark: str) -> None:
@@ -63,7 +66,9 @@ class Table:
 
     def text(self, row: Row, key: str) -> str:
         cell = row.cells[self.columns[key].position] if key in self.columns else ""
-        return "" if key != "name" and cell.lower() in _NOTHING else cell
+        if key == "name":
+            return cell
+        return "" if cell.lower() in _NOTHING else unicodedata.normalize("NFKC", cell)
 
     def value(self, row: Row, key: str, read: Callable[[str, str, Notation], T]) -> T | None:
         """None for an empty cell. `read` takes the text and the heading's unit."""
@@ -141,7 +146,7 @@ class Table:
             filled = [cell for cell in row.cells if cell]
             if row.cells[:width] == headings[:width]:
                 continue  # files that were joined end to end
-            if _TOTAL.fullmatch(filled[0]) or re.match(r"#(?: |$)", filled[0]):
+            if _TOTAL.fullmatch(filled[0]) or re.match(r"#(?: |$)|```", filled[0]):
                 remarks.append(str(row.number))
                 continue
             if any(row.cells[width:]):
@@ -169,6 +174,4 @@ class Table:
 
 
 def _cleaned(cell: str) -> str:
-    if not cell.isascii():
-        cell = unicodedata.normalize("NFKC", cell).translate(_INVISIBLE)
-    return " ".join(cell.split())
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)).split())

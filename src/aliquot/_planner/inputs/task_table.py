@@ -1,6 +1,5 @@
 """The workload from a CSV file: the user's own, or an openb pod list."""
 
-import math
 import re
 
 from msgspec.structs import replace
@@ -24,15 +23,26 @@ def read_jobs(file: File, notes: list[str]) -> list[Job]:
     timetable = Timetable(table)
     jobs = [_job(table, row, timetable) for row in table.rows]
     amounts.note_doubtful_sizes(table)
-    unsaid = [job.name for row, job in zip(table.rows, jobs, strict=True) if _is_silent(table, row)]
-    endless = [job.name for job in jobs if job.start_s is not None and job.duration_s is None]
-    for remark, names in (
-        ("tasks that ask for no GPU", unsaid),
-        ("tasks that have no duration, and so never end", endless),
-    ):
-        if names:
-            table.note(f"{remark}: {listed(names)}.")
+    _note_gaps(table, jobs)
     return multiplied(table, jobs, MAX_ROWS)
+
+
+def _note_gaps(table: Table, jobs: list[Job]) -> None:
+    def without(*keys: str) -> list[Row]:
+        is_asked = not table.columns.keys().isdisjoint(keys)
+        return [row for row in table.rows if is_asked and not any(table.text(row, k) for k in keys)]
+
+    pairs = zip(table.rows, jobs, strict=True)
+    endless = [row for row, job in pairs if job.start_s is not None and job.duration_s is None]
+    for remark, rows in (
+        ("have no name, and count as tasks too", without("name")),
+        ("ask for no GPU", without(*_GPU_KEYS)),
+        ("ask for no CPU", without("cpu")),
+        ("ask for no memory", without("memory")),
+        ("have no duration, so that their tasks never end", endless),
+    ):
+        if rows:
+            table.note(f"rows that {remark}: {listed(str(row.number) for row in rows)}.")
 
 
 def _is_silent(table: Table, row: Row, *more_keys: str) -> bool:
@@ -41,10 +51,6 @@ def _is_silent(table: Table, row: Row, *more_keys: str) -> bool:
 
 def _job(table: Table, row: Row, timetable: Timetable) -> Job:
     models = tuple(filter(None, map(str.strip, re.split("[|,;]", table.text(row, "model")))))
-    if _is_silent(table, row, "cpu", "memory") or (models and _is_silent(table, row)):
-        key = next(key for key in _GPU_KEYS if key in table.columns)
-        fix = "Fill it in, with 0 for nothing, or remove the row."
-        raise table.fault(row, key, "the row does not say what its task needs.", fix)
     start_s, duration_s = timetable.of(row)
     job = Job(
         name=table.text(row, "name") or "task",
@@ -54,6 +60,10 @@ def _job(table: Table, row: Row, timetable: Timetable) -> Job:
         start_s=start_s,
         duration_s=duration_s,
     )
+    if _is_silent(table, row, "cpu", "memory") or (models and _is_silent(table, row)):
+        key = next(key for key in _GPU_KEYS if key in table.columns)
+        fix = "Fill it in, with 0 for nothing, or remove the row."
+        raise table.fault(row, key, "the row does not say what its task needs.", fix)
     return _with_gpus(job, table, row)
 
 
@@ -70,7 +80,7 @@ def _with_gpus(job: Job, table: Table, row: Row) -> Job:
         raise table.fault(row, "gpu_milli", problem, "Give 0 with no GPU, and else 1 to 1000.")
     parts = {"gpu_memory": share_mib, "mig": profile, "gpu_milli": milli and milli % 1000}
     if gpus is not None and 0 < gpus < 1:
-        parts["gpus"] = milli = math.ceil(round(gpus * 1000, 6)) or 1
+        parts["gpus"] = milli = amounts.rounded_up(gpus * 1000) or 1
         gpus = None
     asked = [key for key, part in parts.items() if part]
     if len(asked) > 1:

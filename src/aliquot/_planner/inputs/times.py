@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime
 
+from aliquot._planner.inputs.headers import squashed
 from aliquot._planner.inputs.numbers import CellError, Notation
 from aliquot._planner.inputs.table import Row, Table
 from aliquot._planner.inputs.wording import quoted
@@ -14,6 +15,7 @@ UNITS_S = {
     **dict.fromkeys(["d", "day", "days"], 86400),
 }
 _MOMENTS = ("start", "scheduled_time", "end")
+_SERIAL_DATES = range(42005, 51136)  # 2015 to 2039, in days since 1900
 _LONGEST_S = 10**10
 _EXAMPLE = "5400, 90m or 1:30:00"
 _CLOCK = re.compile(r"([0-9]{1,6}):([0-5][0-9]):([0-5][0-9](?:[.,][0-9]{1,9})?)")
@@ -59,6 +61,18 @@ class Timetable:
         starts = [self._at(row, "start") for row in table.rows]
         if self._first and isinstance(self._first[1], datetime):
             self._origin_s = min(start for start in starts if start is not None)
+        elif self._first and not table.columns["start"].unit:
+            self._refuse_serial_dates([start for start in starts if start is not None])
+
+    def _refuse_serial_dates(self, starts: list[float]) -> None:
+        table, row = self._table, self._table.rows[0]
+        if squashed(table.columns["start"].heading) == "creationtime":
+            return  # openb's is in seconds
+        are_bare = all(re.fullmatch("[0-9., ]+", table.text(r, "start")) for r in table.rows)
+        if are_bare and all(int(start) in _SERIAL_DATES for start in starts):
+            problem = "the starts may be seconds, or a spreadsheet's numbers for dates."
+            fix = "Format them as dates, or call the column 'start (s)' or 'start (days)'."
+            raise table.fault(row, "start", problem, fix)
 
     def of(self, row: Row) -> tuple[float | None, float | None]:
         """The row's start and duration."""
