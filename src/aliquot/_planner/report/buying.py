@@ -39,7 +39,10 @@ def buying(fit: Fit) -> Element:
         "Sharing": [_WAYS.get(p.sharing, p.sharing) for p in ways],
         "Cards": [tag("strong", whole(p.cards)) for p in ways],
     }
-    terms = f"Nodes have up to {counted(fit.cards_per_node, 'card')} each."
+    terms = (
+        "Enough cards that no task waits: at the busiest moment if tasks have start times, and "
+        f"otherwise all at once. Nodes have up to {counted(fit.cards_per_node, 'card')} each."
+    )
     if fit.price is not None:
         columns["Cost"] = [money(p.cost) for p in ways]
         terms += f" Costs are for the cards alone, at {money(fit.price)} each."

@@ -19,7 +19,8 @@ def counted(count: int, noun: str) -> str:
 
 def cards(count: float) -> str:
     """GPUs' worth of memory, where a fraction matters only to a small number."""
-    return f"{count:,.0f}" if count >= 100 else f"{count:.1f}"
+    digits = 0 if count >= 100 else 2 if 0 < count < 0.1 else 1
+    return f"{count:,.{digits}f}"
 
 
 def money(amount: float | None) -> str:

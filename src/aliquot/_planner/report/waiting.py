@@ -28,7 +28,10 @@ def waiting(outcomes: Sequence[Outcome]) -> Element | None:
         return None
     return section(
         "Waiting times",
-        aside("Here tasks come and go at their own times, and queue when there is no room."),
+        aside(
+            "In this run the workload is taken as it is: tasks come and go at their own times, and "
+            "queue when there is no room. Waits are those of the tasks that started."
+        ),
         table("Waiting times", _COLUMNS, (_row(*item) for item in timelines.items())),
         _plots(timelines),
     )
