@@ -16,6 +16,7 @@ _COMMANDS = {
     "stop": "Stop tasks.",
     "why": "Say what stands in the way of a task, on each instance and GPU.",
     "queue": "List queues, and set their quotas.",
+    "plan": "Replay a workload on a fleet to compare policies, or find how many GPUs it needs.",
     "serve": "Run the server.",
     "node": "Set up a GPU machine: MPS, the MIG layout, and the GPUs' owner.",
     "env": "Print the exports that point AWS tools at the server.",

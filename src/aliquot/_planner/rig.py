@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
+from aliquot._core import lifecycle
 from aliquot._core.geometry import Position
 from aliquot._core.launch import Launch
 from aliquot._core.policy import Policy
-from aliquot._core.records import Instance, Record, Refusal, Task, Ticket
+from aliquot._core.records import Instance, Record, Refusal, Stop, StopCause, Task, Ticket
 from aliquot._core.scheduler import Scheduler
 from aliquot._core.state import State
 from aliquot._core.turn import Pace
@@ -58,6 +59,12 @@ class Rig:
     def enqueue(self, row: int) -> Task | Refusal:
         launch = Launch(CLUSTER, "job", 1, self.scenario.specs[row], "job", ticket=_TICKET)
         return self.scheduler.enqueue(launch, self.state.registered(CLUSTER))
+
+    def end(self, task: Task) -> None:
+        """It exits and is forgotten."""
+        exit_ = Stop(StopCause.ESSENTIAL_EXIT, lifecycle.ESSENTIAL_EXIT_REASON, self.now)
+        self.put(finished := lifecycle.finish(lifecycle.request_stop(task, exit_), self.now))
+        self.state.erase(finished)
 
     def spot_of(self, task: Task) -> Spot:
         assert task.instance_id, "only a placed task has one"
