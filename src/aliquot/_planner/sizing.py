@@ -15,7 +15,7 @@ from aliquot._planner.records import Job, Node
 from aliquot._planner.results import Purchase
 from aliquot._planner.rig import Rig
 from aliquot._planner.scenario import Scenario, make_scenario
-from aliquot._planner.timeline import arrival_times, duration_of, has_times
+from aliquot._planner.timeline import arrival_times, end_of, has_times
 
 
 class Quote(Frozen, frozen=True):
@@ -91,7 +91,7 @@ def _comings_and_goings(jobs: Sequence[Job], times: Sequence[float]) -> list[Eve
     """At one time, tasks leave first, then those that take no time pass, and the rest come."""
     timed: list[tuple[float, int, int, int]] = []
     for row, (job, start_s) in enumerate(zip(jobs, times, strict=True)):
-        end_s = start_s + duration_of(job)
+        end_s = end_of(job, start_s)
         lasts = end_s > start_s
         timed.append((start_s, 2 if lasts else 1, row, -1))
         if end_s < math.inf:

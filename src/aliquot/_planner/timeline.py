@@ -13,6 +13,8 @@ from aliquot._planner.records import Job
 from aliquot._planner.rig import Rig, Spot
 from aliquot._planner.scenario import Scenario
 
+_DIGITS = 6  # so that a task which ends at 0.1 + 0.2 has left by 0.3
+
 
 class Stay(NamedTuple):
     """What became of one task. Times count from the first start, and infinity is never."""
@@ -35,11 +37,13 @@ def has_times(jobs: Sequence[Job]) -> bool:
 def arrival_times(jobs: Sequence[Job]) -> list[float]:
     """A job with no start of its own arrives with the first."""
     first_s = min((job.start_s for job in jobs if job.start_s is not None), default=0.0)
-    return [0.0 if job.start_s is None else job.start_s - first_s for job in jobs]
+    return [0.0 if job.start_s is None else round(job.start_s - first_s, _DIGITS) for job in jobs]
 
 
-def duration_of(job: Job) -> float:
-    return math.inf if job.duration_s is None else job.duration_s
+def end_of(job: Job, started_s: float) -> float:
+    if job.duration_s is None:
+        return math.inf
+    return max(started_s, round(started_s + job.duration_s, _DIGITS))
 
 
 def play(scenario: Scenario, policy: str | Policy, arrivals: Arrivals) -> Iterator[Stay]:
@@ -71,7 +75,7 @@ def play(scenario: Scenario, policy: str | Policy, arrivals: Arrivals) -> Iterat
         while rig.scheduler.take_turn() or rig.state.has_news or started:
             for task in started:
                 row = waiting.pop(task.id)
-                ended_s = rig.now + duration_of(scenario.jobs[row])
+                ended_s = end_of(scenario.jobs[row], rig.now)
                 heapq.heappush(exits, (ended_s, task.id))
                 yield Stay(row, times[row], rig.now, ended_s, rig.spot_of(task))
             started.clear()

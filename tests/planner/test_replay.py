@@ -1,0 +1,148 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from aliquot._planner.placements import as_csv
+from aliquot._planner.planning import Question, make_plan
+from aliquot._planner.records import Job
+from tests.support.plans import POLICIES, milli, node, share, whole
+
+
+def filling(nodes, jobs, policy="aliquot", demand=None, seeds=1):
+    question = Question(nodes, jobs, [policy], demand, seeds)
+    return make_plan(question, processes=1).plan.policies[0].filling
+
+
+def placements(nodes, jobs, policy="aliquot", demand=None):
+    question = Question(nodes, jobs, [policy], demand, wants_placements=True)
+    return as_csv(make_plan(question, processes=1).placements)
+
+
+def test_a_point_is_the_mean_over_the_arrivals_that_round_to_it():
+    curve = filling([node()], [milli(96), milli(4), milli(4), milli(96)]).curve
+    assert [point.demand for point in curve] == list(range(21))
+    assert curve[10].allocated == 10  # the mean of 9.6, 10.0 and 10.4
+    assert [curve[x].allocated for x in (9, 11, 19, 20)] == [0, 10.4, 10.4, 20]
+
+
+def test_refused_demand_counts_as_arrived():
+    found = filling([node()], [milli(600), milli(600), milli(300)])
+    assert (found.allocated_at_100, found.allocated_at_end, found.onset) == (60, 90, 120)
+    assert (found.curve[-1].demand, found.curve[-1].refused) == (150, 60)
+
+
+def test_tasks_that_fit_no_empty_node_do_not_bring_the_onset():
+    found = filling([node(2)], [whole(4), milli(100)])
+    assert (found.onset, found.curve[-1].refused) == (None, 200)
+
+
+def test_there_is_no_figure_for_a_demand_that_is_not_reached():
+    assert filling([node()], [milli(100)], demand=50).allocated_at_100 is None
+
+
+def test_free_memory_is_usable_fragmented_or_stranded():
+    jobs = [milli(700, cpu_milli=1000), milli(100, cpu_milli=1000), milli(100, cpu_milli=3000)]
+    point = filling([node(cpu=4000)], jobs).curve[80]
+    # Of the 20% that is free, the first has no room, the second could use it, the third lacks CPU.
+    assert (point.allocated, point.cpu_allocated, point.memory_allocated) == (80, 50, None)
+    assert (point.fragmented, point.stranded) == pytest.approx((20 / 3, 20 / 3), abs=1e-3)
+
+
+def test_the_rest_of_a_dedicated_card_is_fragmented():
+    point = filling([node(2)], [share(300)], "dedicated").curve[-1]
+    assert (point.allocated, point.fragmented, point.stranded) == (15, 35, 0)
+
+
+def test_the_slot_that_no_slice_can_take_is_fragmented():
+    sliced = node(model="A100-40GB", mig=True)
+    curve = filling([sliced], [whole(profile="1g.5gb")] * 7).curve
+    assert (curve[75].fragmented, curve[-1].allocated, curve[-1].fragmented) == (0, 87.5, 12.5)
+
+
+def test_a_task_larger_than_the_whole_demand_leaves_an_empty_curve():
+    found = filling([node()], [whole(8)], demand=130)
+    assert (len(found.curve), found.allocated_at_100) == (131, 0)
+
+
+def test_placements_are_in_the_units_of_openb_and_hold_no_formula():
+    jobs = [
+        share(1000, "=1+1", cpu_milli=5, models=("@x",)),
+        whole(2, "a,b", memory_mib=7, models=("y", "z")),
+        share(2500, "late"),
+        Job("cpu", cpu_milli=100),
+    ]
+    nodes = [node(1, "-a", cpu=5, model="@X", mib=3000), node(2, "b", model="Y", mib=6000)]
+    assert placements(nodes, jobs).splitlines() == [
+        "task,node,gpus,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec",
+        "'=1+1,'-a,0,5,0,1,333,'@x",
+        '"a,b",b,0|1,0,7,2,1000,y|z',
+        "late,,,0,0,1,500,",
+        "cpu,b,,100,0,0,0,",
+    ]
+
+
+MODELS = st.sampled_from(["a", "b"])
+HOST = {
+    "cpu_milli": st.integers(0, 4000),
+    "memory_mib": st.integers(0, 4000),
+    "models": st.lists(MODELS, max_size=2).map(tuple),
+}
+GPU_JOBS = st.builds(milli, st.integers(100, 999), **HOST) | st.builds(
+    whole, st.integers(1, 3), **HOST
+)
+JOBS = st.tuples(st.lists(GPU_JOBS, min_size=1, max_size=8), st.integers(0, 2)).map(
+    lambda drawn: drawn[0] + [Job("cpu", 1500, 500)] * drawn[1]
+)
+NODES = st.lists(
+    st.tuples(st.integers(1, 4), st.integers(1000, 20000), st.integers(1000, 20000), MODELS),
+    min_size=1,
+    max_size=4,
+).map(
+    lambda rows: [
+        node(gpus, f"n{n}", cpu=cpu, memory=memory, model=model, mib=None)
+        for n, (gpus, cpu, memory, model) in enumerate(rows)
+    ]
+)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@settings(max_examples=20)
+@given(nodes=NODES, jobs=JOBS)
+def test_nothing_is_overbooked_and_nothing_that_fits_is_refused(policy, nodes, jobs):
+    answer = make_plan(Question(nodes, jobs, [policy], wants_placements=True), processes=1)
+    left = {n.name: [n.cpu_milli, n.memory_mib, [1000] * n.gpus, n.model] for n in nodes}
+    allocated = 0
+    for row in csv.DictReader(io.StringIO(as_csv(answer.placements))):
+        cpu, memory, count, asked = (
+            int(row[key]) for key in ("cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
+        )
+        taken = 1000 if policy == "dedicated" else asked
+        fitting = [
+            name
+            for name, (free_cpu, free_memory, cards, model) in left.items()
+            if cpu <= free_cpu
+            and memory <= free_memory
+            and sum(free >= taken for free in cards) >= count
+            and (not row["gpu_spec"] or model in row["gpu_spec"].split("|"))
+        ]
+        if not row["node"]:
+            assert (fitting, row["gpus"]) == ([], "")
+            continue
+        assert row["node"] in fitting
+        home, indexes = left[row["node"]], {int(n) for n in row["gpus"].split("|") if n}
+        assert len(indexes) == count
+        home[0] -= cpu
+        home[1] -= memory
+        for index in indexes:
+            home[2][index] -= taken
+            assert home[2][index] >= 0
+        allocated += count * asked
+    found = answer.plan.policies[0].filling
+    capacity = 1000 * sum(n.gpus for n in nodes)
+    assert found.allocated_at_end == pytest.approx(100 * allocated / capacity, abs=1e-3)
+    for point in found.curve:
+        assert min(point.fragmented, point.stranded) >= 0
+        assert point.allocated + point.fragmented + point.stranded <= 100.001
