@@ -34,7 +34,7 @@ def test_a_returning_machine_has_its_new_inventory_and_stays_draining(before, af
 
 def test_a_machine_that_is_gone_is_deregistered_and_its_tasks_are_stopped():
     state = started({"new": instance().machine}, instance(), task(asking(None)))
-    assert [ledger.instance.id for ledger in state.registered()] == ["new"]
+    assert [ledger.instance.id for ledger in state.all_registered()] == ["new"]
     assert "deregistered" in state.tasks["task"].stop.reason
 
 

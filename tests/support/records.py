@@ -3,8 +3,8 @@
 from aliquot._core.catalogue import MODELS
 from aliquot._core.ledger import Ledger
 from aliquot._core.machine import Device, Machine, Seat
+from aliquot._core.packing.priced import Priced
 from aliquot._core.placement import place
-from aliquot._core.policy import BestFit
 from aliquot._core.records import Container, Instance, Refusal, Task
 from aliquot._core.spec import ContainerSpec, TaskSpec
 from aliquot._gpu.offer import Terms, make_offer
@@ -53,7 +53,7 @@ def task(spec, task_id="task", instance_id="one", containers=None, **fields):
 
 def book(spec, *ledgers, task_id=None, policy=None):
     """Place a task and enter it in its ledger. Returns the task, or the refusal."""
-    placement = place(spec, ledgers, policy or BestFit())
+    placement = place(spec, ledgers, policy or Priced())
     if isinstance(placement, Refusal):
         return placement
     (chosen,) = (one for one in ledgers if one.instance.id == placement.instance_id)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from aliquot._core import lifecycle
 from aliquot._core.launch import Launch
-from aliquot._core.policy import BestFit
+from aliquot._core.packing.priced import Priced
 from aliquot._core.records import Phase, Queue, StopCause, Ticket
 from aliquot._core.scheduler import Scheduler
 from aliquot._core.services import deployments
@@ -57,9 +57,7 @@ class World:
             msgspec.json.decode(msgspec.json.encode(record), type=type(record))
             for record in self._stored.values()
         )
-        self.scheduler = Scheduler(
-            self, BestFit(), self._pace, lambda: self.now, self._ids.__next__
-        )
+        self.scheduler = Scheduler(self, Priced(), self._pace, lambda: self.now, self._ids.__next__)
 
     def settle(self):
         for _ in range(100):
@@ -93,7 +91,7 @@ class World:
     def _launch(self, how, spec, ticket):
         self.now += 0.001
         launch = Launch("default", "job", 1, spec, spec.placing.group or "job", ticket=ticket)
-        outcome = how(launch, self.state.registered())
+        outcome = how(launch, self.state.registered("default"))
         self.settle()
         return outcome
 

@@ -9,7 +9,7 @@ from aliquot._planner.inputs.models import short_name
 
 def history_view(state: State) -> views.HistoryView:
     return views.HistoryView(
-        instances=[_capacity(ledger.instance) for ledger in state.registered()],
+        instances=[_capacity(ledger.instance) for ledger in state.all_registered()],
         tasks=sorted(map(_run, state.tasks.values()), key=lambda run: run.submitted_at),
     )
 

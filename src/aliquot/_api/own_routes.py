@@ -46,7 +46,9 @@ class OwnRoutes:
 
     async def instances(self, request: Request, _body: bytes) -> Response:
         parameters(request)
-        return json_reply({"instances": list(map(instance_view, self._journal.state.registered()))})
+        return json_reply(
+            {"instances": list(map(instance_view, self._journal.state.all_registered()))}
+        )
 
     async def tasks(self, request: Request, _body: bytes) -> Response:
         state, (everything,) = self._journal.state, parameters(request, "all")

@@ -35,7 +35,7 @@ def of_task(task: Task, context: Context) -> WhyView:
 
 def of_spec(spec: TaskSpec, cluster: str, context: Context) -> WhyView:
     if not (ledgers := context.state.registered(cluster)):
-        others = ", ".join(sorted({one.instance.cluster for one in context.state.registered()}))
+        others = ", ".join(sorted({one.instance.cluster for one in context.state.all_registered()}))
         fix = f" These have some: {others}." if others else ""
         return WhyView("never", f"It cannot run: the cluster {cluster} has no instances.{fix}", [])
     verdicts = [_verdict(spec, ledger, context.scheduler.holds) for ledger in ledgers]

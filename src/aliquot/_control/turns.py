@@ -6,7 +6,7 @@ import logging
 import uuid
 
 from aliquot._control.journal import Journal, now
-from aliquot._core.policy import BestFit
+from aliquot._core.packing.priced import Priced
 from aliquot._core.scheduler import Scheduler
 from aliquot._core.turn import Pace
 from aliquot._ports.store import StoreError
@@ -18,7 +18,7 @@ _LONGEST_SLEEP_S = 60  # the wall clock can jump
 
 
 def new_scheduler(journal: Journal, pace: Pace) -> Scheduler:
-    return Scheduler(journal, BestFit(), pace, now, lambda: uuid.uuid4().hex)
+    return Scheduler(journal, Priced(), pace, now, lambda: uuid.uuid4().hex)
 
 
 async def keep_turning(journal: Journal, scheduler: Scheduler) -> None:

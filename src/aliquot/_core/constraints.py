@@ -2,6 +2,8 @@
 
 import operator
 import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache, partial
 
 from aliquot._core import query
 from aliquot._core.attributes import attributes_of
@@ -34,14 +36,29 @@ def is_lasting(expression: str) -> bool:
     return not query.subjects(query.parse(expression)) & _PASSING_SUBJECTS
 
 
+@lru_cache(maxsize=1024)
+def reads_attributes_only(expression: str) -> bool:
+    return all(s.startswith("attribute:") for s in query.subjects(query.parse(expression)))
+
+
+def met_by(expressions: Iterable[str], attributes: Mapping[str, str | None]) -> bool:
+    """For expressions that read attributes only."""
+    values = partial(_attribute_values, attributes)
+    return all(_holds(query.parse(expression), values) for expression in expressions)
+
+
 def holds(asked: query.Query, ledger: Ledger) -> bool:
+    return _holds(asked, partial(_values, ledger))
+
+
+def _holds(asked: query.Query, values: Callable[[str], list[str]]) -> bool:
     if isinstance(asked, query.Test):
-        return any(_passes(asked, value) for value in _values(asked.subject, ledger))
-    answers = (holds(part, ledger) for part in asked.parts)
+        return any(_passes(asked, value) for value in values(asked.subject))
+    answers = (_holds(part, values) for part in asked.parts)
     return all(answers) if asked.kind == "all" else any(answers) == (asked.kind == "any")
 
 
-def _values(subject: str, ledger: Ledger) -> list[str]:
+def _values(ledger: Ledger, subject: str) -> list[str]:
     instance = ledger.instance
     match subject:
         case "task:group":
@@ -56,7 +73,11 @@ def _values(subject: str, ledger: Ledger) -> list[str]:
             return [instance.machine.name]
         case "registeredAt":
             return [str(instance.registered_at)]
-    attributes, name = attributes_of(instance), subject.removeprefix("attribute:")
+    return _attribute_values(ledger.derived_from_instance(attributes_of), subject)
+
+
+def _attribute_values(attributes: Mapping[str, str | None], subject: str) -> list[str]:
+    name = subject.removeprefix("attribute:")
     return [attributes[name] or ""] if name in attributes else []
 
 

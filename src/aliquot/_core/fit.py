@@ -18,6 +18,17 @@ def options(spec: TaskSpec, ledger: Ledger) -> list[Option] | Refusal:
     return Refusal(ledger.instance.id, Shortage.GPU, found) if isinstance(found, str) else found
 
 
+def options_within(
+    spec: TaskSpec, ledger: Ledger, budget_mib: int | None
+) -> list[Option] | Refusal:
+    found = options(spec, ledger)
+    if isinstance(found, Refusal) or budget_mib is None:
+        return found
+    detail = f"the GPUs that it could have are larger than the {budget_mib} MiB left of its quota"
+    affordable = [option for option in found if option.gpu_mib(spec) <= budget_mib]
+    return affordable or Refusal(ledger.instance.id, Shortage.GPU, detail)
+
+
 def obstacles(spec: TaskSpec, ledger: Ledger) -> list[str]:
     """All that stands in the way, but for the GPUs."""
     return [detail for _, rule in _RULES if (detail := rule(spec, ledger))]

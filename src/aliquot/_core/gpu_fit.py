@@ -1,7 +1,7 @@
 """Which of an instance's devices can take a task, or what stands in the way on each."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -24,12 +24,12 @@ class Option(NamedTuple):
     cuts: bool = False  # it needs a slice that is neither there nor granted already
 
     @property
-    def effort(self) -> tuple[bool, bool]:
-        """A policy chooses only among the options of least effort."""
+    def may_fail(self) -> bool:
+        """Whether it cuts a card where that has just failed. Any other option goes first."""
         if not self.cuts:
-            return False, False
+            return False
         failing = {card.index for card in self.ledger.machine.mig_cards if card.cut_fault}
-        return True, any(device.index in failing for device in self.devices)
+        return any(device.index in failing for device in self.devices)
 
     def gpu_mib(self, spec: TaskSpec) -> int:
         """The GPU memory that the task would hold."""
@@ -52,7 +52,7 @@ def device_obstacle(spec: TaskSpec, ledger: Ledger, device: Device) -> str | Non
 def card_obstacle(spec: TaskSpec, ledger: Ledger, card: MigCard) -> str | None:
     """Why no new slice of this card is of use to a task that asks for GPUs."""
     if spec.sharers:
-        cut = _cut_for_share(spec, ledger, card)
+        cut = _cuts_for_share(spec, ledger, card)
         return cut if isinstance(cut, str) else None
     if not (wanted := spec.slice_counts):
         return "is in MIG mode"
@@ -63,42 +63,58 @@ def card_obstacle(spec: TaskSpec, ledger: Ledger, card: MigCard) -> str | None:
 
 def share_options(spec: TaskSpec, ledger: Ledger) -> list[Option] | str:
     machine, profile = ledger.machine, spec.share_profile
-    obstacles = {
-        device: _no_share(spec, ledger, device)
-        for device in machine.devices
-        if profile in (None, device.profile)
-    }
-    if open_devices := [device for device, obstacle in obstacles.items() if not obstacle]:
-        return [Option(ledger, (device,)) for device in slicing.best_first(ledger, open_devices)]
-    reasons = [f"{device.label} {obstacle}" for device, obstacle in obstacles.items()]
-    found = []
+    share_mib = spec.share_mib
+    suitable = [device for device in machine.devices if profile in (None, device.profile)]
+    found = [
+        Option(ledger, (device,))
+        for device in suitable
+        if ledger.free_mib(device) >= share_mib
+        and not (_no_share(spec, ledger, device) or slicing.is_open_room(ledger, device))
+    ]
+    cuts = {card: _cuts_for_share(spec, ledger, card) for card in slicing.unlike_cards(ledger)}
+    found += _cutting(ledger, (d for cut in cuts.values() if isinstance(cut, list) for d in cut))
+    if found:
+        return found
+    reasons = [f"{device.label} {_no_share(spec, ledger, device)}" for device in suitable]
     for card in slicing.fullest_first(ledger):
-        cut = _cut_for_share(spec, ledger, card)
-        if isinstance(cut, Device):
-            found.append(Option(ledger, (cut,), cuts=True))
-        elif profile or not (card.uncuttable and machine.slices_of(card)):
-            reasons.append(f"{card.label} {cut}")
+        if profile or not (card.uncuttable and machine.slices_of(card)):
+            reasons.append(f"{card.label} {cuts.get(card) or _cuts_for_share(spec, ledger, card)}")
     where = f"in one {profile} slice" if profile else "on one GPU"
-    return found or f"needs {spec.share_mib} MiB {where}, but {'; '.join(reasons)}"
+    return f"needs {share_mib} MiB {where}, but {'; '.join(reasons)}"
 
 
-def _cut_for_share(spec: TaskSpec, ledger: Ledger, card: MigCard) -> Device | str:
-    """The smallest new slice that holds the share."""
+def _cutting(ledger: Ledger, slices: Iterable[Device]) -> list[Option]:
+    """Those that are there already come first, and so win a tie."""
+    options = [Option(ledger, (d,), cuts=bool(d.slice and d.slice.planned)) for d in slices]
+    return sorted(options, key=lambda option: option.cuts)
+
+
+def _cuts_for_share(spec: TaskSpec, ledger: Ledger, card: MigCard) -> list[Device] | str:
+    """Each place for the smallest slice that holds the share."""
     wanted = spec.share_profile
     if card.geometry is None or card.uncuttable or (wanted and wanted not in card.geometry.names):
         return why_no_slices(ledger, card, Counter([wanted] if wanted else []))
     profiles = [p for p in card.geometry.profiles if (p.name == wanted if wanted else p.is_plain)]
     profiles.sort(key=lambda profile: (profile.size, profile.compute))
-    obstacles = {p.name: _no_share(spec, ledger, card.device(None, p.name, None)) for p in profiles}
-    large_enough = [name for name, obstacle in obstacles.items() if not obstacle]
-    for name in large_enough:
-        # The best seat may hold a slice already, and then that has been turned down.
-        if (cut := slicing.cut_one(ledger, card, name)) and not _no_share(spec, ledger, cut):
-            return cut
-    if large_enough:
-        return why_no_slices(ledger, card, Counter(large_enough[:1]))
-    largest = profiles[-1].name
-    return f"cannot hold it: a new {largest} slice {obstacles[largest]}"
+    too_small, obstacle, smallest = "", None, None
+    for name in (profile.name for profile in profiles):
+        if obstacle := _no_share(spec, ledger, card.device(None, name, None)):
+            too_small = name
+            continue
+        smallest = smallest or name
+        if cuts := [d for d in slicing.cuts(ledger, card, name) if not _no_share(spec, ledger, d)]:
+            return cuts
+    if smallest:
+        return why_no_slices(ledger, card, Counter([smallest]))
+    return f"cannot hold it: a new {too_small} slice {obstacle}"
+
+
+def is_idle(ledger: Ledger, device: Device) -> bool:
+    return not _not_idle(ledger, device)
+
+
+def takes_shares(ledger: Ledger, device: Device) -> bool:
+    return not _closed_to_sharers(ledger, device, 1)
 
 
 def largest_free_share(ledger: Ledger) -> tuple[int, Device | None]:
@@ -110,7 +126,7 @@ def largest_free_share(ledger: Ledger) -> tuple[int, Device | None]:
         if profiles := slicing.cuttable(ledger, card):
             largest = max(profiles, key=lambda profile: profile.memory_mib)
             devices.append(card.device(None, largest.name, None))
-    open_devices = [d for d in devices if not _closed_to_sharers(ledger, d, 1)]
+    open_devices = [d for d in devices if takes_shares(ledger, d)]
     device = max(open_devices, key=ledger.free_mib, default=None)
     return (ledger.free_mib(device), device) if device else (0, None)
 
@@ -159,6 +175,8 @@ def whole_options(spec: TaskSpec, ledger: Ledger) -> list[Option] | str:
         return [Option(ledger, tuple(gpus))]
     machine = ledger.machine
     idle = [d for d in machine.devices if d.profile in wanted and not _not_idle(ledger, d)]
+    if not gpus and wanted.total() == 1 and (found := _one_slice(ledger, min(wanted), idle)):
+        return found
     slices = slicing.choose(ledger, wanted, idle)
     if slices is None:
         reasons = (f"{c.label} {why_no_slices(ledger, c, wanted)}" for c in machine.mig_cards)
@@ -167,6 +185,13 @@ def whole_options(spec: TaskSpec, ledger: Ledger) -> list[Option] | str:
         return f"needs {needs}, but {have}{'; '.join(reasons)}"
     cuts = any(device not in idle for device in slices)
     return [Option(ledger, tuple(_in_container_order(spec, [*gpus, *slices])), cuts)]
+
+
+def _one_slice(ledger: Ledger, profile: str, idle: list[Device]) -> list[Option]:
+    """Every way to have it, since the policy can weigh them all."""
+    cuts = (d for card in slicing.unlike_cards(ledger) for d in slicing.cuts(ledger, card, profile))
+    fixed = [Option(ledger, (d,)) for d in idle if not slicing.is_open_room(ledger, d)]
+    return fixed + _cutting(ledger, cuts)
 
 
 def _in_container_order(spec: TaskSpec, devices: list[Device]) -> Iterator[Device]:
@@ -191,12 +216,12 @@ def _whole_gpus(spec: TaskSpec, ledger: Ledger) -> list[Device] | str:
     devices = [device for device in machine.devices if not (is_mixed and device.slice)]
     if wants_all:
         needed = max(1, sum(not (device.withheld or device.sickness) for device in devices))
-    obstacles = {device: _not_idle(ledger, device) for device in devices}
-    idle = sorted((d for d in devices if not obstacles[d]), key=lambda d: d.memory_mib or 0)
+    obstacles = [(device, _not_idle(ledger, device)) for device in devices]
+    idle = sorted((d for d, obstacle in obstacles if not obstacle), key=lambda d: d.memory_mib or 0)
     if len(idle) >= needed:
         return idle[:needed]
     wanted = f"needs {needed} whole GPU{'s' if needed > 1 else ''}"
-    busy = [f"{device.label} {obstacle}" for device, obstacle in obstacles.items() if obstacle]
+    busy = [f"{device.label} {obstacle}" for device, obstacle in obstacles if obstacle]
     for card in machine.mig_cards:
         if is_mixed:
             busy.append(f"{card.label} is in MIG mode, so ask for a slice of it by its profile")

@@ -1,8 +1,8 @@
 """What is left of an instance: its inventory minus the grants of unfinished tasks."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from typing import Literal
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, Literal, TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -13,17 +13,14 @@ from aliquot._core.spec import ContainerSpec, Share, Transport
 from aliquot._core.users import client_user
 
 Mode = Literal["idle", "dedicated", "shared"]
+T = TypeVar("T")
 _GONE = "the slice was removed behind Aliquot's back; stop its tasks"
 
 
 class Grant(Frozen, frozen=True):
     task_id: str
     container: ContainerSpec
-
-    @property
-    def share(self) -> Share | None:
-        gpu = self.container.gpu
-        return gpu if isinstance(gpu, Share) else None
+    share: Share | None
 
 
 def grants_of(task: Task) -> Iterator[tuple[str | Seat, Grant]]:
@@ -33,15 +30,20 @@ def grants_of(task: Task) -> Iterator[tuple[str | Seat, Grant]]:
             # The card counts too, in case it is ever seen whole while a slice is still granted.
             cards = {seat.card_id for seat in container.seats}
             places: list[str | Seat] = [*container.device_ids, *container.seats, *cards]
+            grant = Grant(task.id, spec, spec.gpu if isinstance(spec.gpu, Share) else None)
             for place in places:
-                yield place, Grant(task.id, spec)
+                yield place, grant
 
 
 class Ledger:
     """Derived from the records and never stored."""
 
     def __init__(self, instance: Instance, tasks: Iterable[Task] = ()) -> None:
-        self.instance = instance
+        self._instance = instance
+        self._original: Ledger | None = None
+        self.on_change: Callable[[], None] | None = None
+        self._derived: dict[object, Any] = {}
+        self._derived_from_instance: dict[object, Any] = {}
         self.tasks: dict[str, Task] = {}
         self.groups = Counter[str]()  # of the tasks that are not stopping
         self.service_ports: Collection[int] = ()
@@ -49,14 +51,44 @@ class Ledger:
         self._memory_mib = 0
         self._ports: Counter[tuple[Transport, int]] = Counter()
         self._grants: dict[str | Seat, dict[tuple[str, str], Grant]] = {}
-        self._planned: tuple[Machine, Machine] | None = None  # as reported, and with the plans
         for task in tasks:
             self.update(task)
+
+    @property
+    def instance(self) -> Instance:
+        return self._instance
+
+    @instance.setter
+    def instance(self, instance: Instance) -> None:
+        self._instance = instance
+        self._derived_from_instance.clear()
+        self._note_change()
+
+    @property
+    def original(self) -> "Ledger":
+        """The real one, if this one only supposes."""
+        return self._original or self
+
+    def derived(self, derive: Callable[["Ledger"], T]) -> T:
+        """What the function gives, kept until the ledger changes."""
+        if derive not in self._derived:
+            self._derived[derive] = derive(self)
+        return cast("T", self._derived[derive])
+
+    def derived_from_instance(self, derive: Callable[[Instance], T]) -> T:
+        if derive not in self._derived_from_instance:
+            self._derived_from_instance[derive] = derive(self._instance)
+        return cast("T", self._derived_from_instance[derive])
+
+    def _note_change(self) -> None:
+        self._derived.clear()
+        if self.on_change:
+            self.on_change()
 
     def supposing(self, tasks: Iterable[Task], machine: Machine | None = None) -> "Ledger":
         """A ledger of its own for the same instance, with these tasks on it."""
         other = Ledger(replace(self.instance, machine=machine or self.instance.machine), tasks)
-        other.service_ports = self.service_ports
+        other.service_ports, other._original = self.service_ports, self.original
         return other
 
     def update(self, task: Task) -> None:
@@ -69,7 +101,7 @@ class Ledger:
                 self._grants.setdefault(place, {})[task.id, grant.container.name] = grant
 
     def drop(self, task_id: str) -> None:
-        self._planned = None
+        self._note_change()
         if task := self.tasks.pop(task_id, None):
             self._count(task, -1)
             for place, grant in grants_of(task):
@@ -92,16 +124,16 @@ class Ledger:
     @property
     def machine(self) -> Machine:
         """The machine as it will be once every granted slice has been cut."""
-        reported = self.instance.machine
-        if not reported.mig_cards:
-            return reported
-        if self._planned is None or self._planned[0] is not reported:
-            devices = [device for device in reported.devices if device.slice is None]
-            for card in reported.mig_cards:
-                devices += self._with_plans(card, reported.slices_of(card))
-            devices.sort(key=lambda d: (d.index, d.seat.position.start if d.seat else 0))
-            self._planned = reported, replace(reported, devices=tuple(devices))
-        return self._planned[1]
+        reported = self._instance.machine
+        return self.derived(Ledger._as_planned) if reported.mig_cards else reported
+
+    def _as_planned(self) -> Machine:
+        reported = self._instance.machine
+        devices = [device for device in reported.devices if device.slice is None]
+        for card in reported.mig_cards:
+            devices += self._with_plans(card, reported.slices_of(card))
+        devices.sort(key=lambda d: (d.index, d.seat.position.start if d.seat else 0))
+        return replace(reported, devices=tuple(devices))
 
     def _with_plans(self, card: MigCard, slices: list[Device]) -> list[Device]:
         granted = [seat for seat in self._grants if isinstance(seat, Seat)]
@@ -154,10 +186,10 @@ class Ledger:
         return taken
 
     def grants(self, device: Device) -> list[Grant]:
-        found = self._grants.get(device.id, {})
-        if seat := device.seat:
-            found = self._grants.get(seat, {}) | found
-        return list(found.values())
+        found = self._grants.get(device.id)
+        if device.slice and (seat := device.seat) in self._grants:
+            found = self._grants[seat] | (found or {})
+        return list(found.values()) if found else []
 
     def mode(self, device: Device) -> Mode:
         if not (grants := self.grants(device)):
@@ -166,10 +198,10 @@ class Ledger:
 
     def remaining_mib(self, device: Device) -> int:
         """Memory that is not granted. Outside processes play no part in this figure."""
-        if self.mode(device) == "dedicated":
-            return 0
-        granted = sum(grant.share.memory_mib for grant in self.grants(device) if grant.share)
-        return max(0, (device.memory_mib or 0) - granted)
+        remaining_mib = device.memory_mib or 0
+        for grant in self.grants(device):
+            remaining_mib -= grant.share.memory_mib if grant.share else remaining_mib
+        return max(0, remaining_mib)
 
     def free_mib(self, device: Device) -> int:
         """Memory that can really be handed out."""

@@ -1,19 +1,24 @@
 """Turns a task's request into grants on one instance, or into the reason why not."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import chain, islice
+from types import MappingProxyType
 
-from msgspec.structs import replace
-
-from aliquot._core import fit, gpu_fit, strategies
+from aliquot._core import fit, gpu_fit, refusals, strategies
 from aliquot._core.base import Frozen
+from aliquot._core.fleet import Fleet
 from aliquot._core.ledger import Ledger
 from aliquot._core.machine import Device
-from aliquot._core.policy import Policy
-from aliquot._core.records import Container, Refusal, Shortage
+from aliquot._core.packing.ask import Ask, ask_of
+from aliquot._core.packing.move import move_of
+from aliquot._core.packing.stock import stock_of
+from aliquot._core.policy import TOLERANCE, Lead, Policy
+from aliquot._core.records import Container, Refusal
 from aliquot._core.spec import AllGpus, Share, TaskSpec, WholeGpus
 
-_NEARNESS = {shortage: rank for rank, shortage in enumerate(Shortage)}
+# The task's strategies, then whether it needs a cut where one has just failed, then the cost.
+_Merit = tuple[tuple[int, ...], bool, float]
 
 
 class Placement(Frozen, frozen=True):
@@ -22,44 +27,70 @@ class Placement(Frozen, frozen=True):
     gpu_mib: int
 
 
-def options_within(
-    spec: TaskSpec, ledger: Ledger, budget_mib: int | None
-) -> list[gpu_fit.Option] | Refusal:
-    found = fit.options(spec, ledger)
-    if isinstance(found, Refusal) or budget_mib is None:
-        return found
-    detail = f"the GPUs that it could have are larger than the {budget_mib} MiB left of its quota"
-    affordable = [option for option in found if option.gpu_mib(spec) <= budget_mib]
-    return affordable or Refusal(ledger.instance.id, Shortage.GPU, detail)
-
-
 def place(
     spec: TaskSpec,
-    ledgers: Sequence[Ledger],
+    ledgers: Collection[Ledger],
     policy: Policy,
     *,
     budget_mib: int | None = None,
     seed: str = "",
+    stand_ins: Mapping[Ledger, Ledger | None] = MappingProxyType({}),
 ) -> Placement | Refusal:
-    """Place the task on one of `ledgers`, which must not be empty. Books nothing.
+    """Place the task on one of `ledgers`, of which one at least must count. Books nothing.
 
-    The budget bounds the GPU memory that it takes. The seed decides a random strategy.
+    The budget bounds the GPU memory that it takes. The seed decides a random strategy. A stand-in
+    is asked in its ledger's place, and None leaves that out.
+
+    A large Fleet is searched through its table. Any other collection is asked one instance after
+    another, which is the reference for what that search must find.
     """
-    options: list[gpu_fit.Option] = []
-    refusals: list[tuple[Refusal, Ledger]] = []
-    for ledger in ledgers:
-        found = options_within(spec, ledger, budget_mib)
-        if isinstance(found, Refusal):
-            refusals.append((found, ledger))
-        else:
-            options += found
-    if not options:
-        return _with_largest_share(refusals)
-    options = strategies.preferred(spec.placing, options, ledgers, seed)
-    least = min(option.effort for option in options)
-    chosen = policy.choose(spec, [option for option in options if option.effort == least])
-    containers = tuple(_deal(spec, chosen.devices))
-    return Placement(chosen.ledger.instance.id, containers, chosen.gpu_mib(spec))
+    ask = ask_of(spec)
+    table = ledgers.table() if isinstance(ledgers, Fleet) and ledgers.is_large else None
+    counted = filter(None, (stand_ins.get(ledger, ledger) for ledger in ledgers))
+    asked = list(counted if table is None else filter(None, stand_ins.values()))
+    leads: Iterable[Lead] = [Lead(-math.inf, ledger) for ledger in asked]
+    placing = spec.placing
+    if table is not None:
+        found = (lead for lead in policy.leads(ask, table) if lead.ledger not in stand_ins)
+        leads = chain(leads, found)
+        placing = strategies.without_the_moot(placing, table.builds)
+    rank = None
+    if placing.strategies:
+        rank = strategies.ranking(placing, asked if table is None else list(counted), seed)
+        leads = sorted(leads, key=lambda lead: rank(lead.ledger))
+    if chosen := _cheapest(spec, ask, leads, policy, rank, budget_mib):
+        containers = tuple(_deal(spec, chosen.devices))
+        return Placement(chosen.ledger.instance.id, containers, chosen.gpu_mib(spec))
+    if table is not None:
+        asked += refusals.worth_naming(spec, ask, table, stand_ins, budget_mib)
+    return refusals.explain(spec, asked, budget_mib)
+
+
+def _cheapest(
+    spec: TaskSpec,
+    ask: Ask,
+    leads: Iterable[Lead],
+    policy: Policy,
+    rank: strategies.Rank | None,
+    budget_mib: int | None,
+) -> gpu_fit.Option | None:
+    """Stops once no later lead can do better. Among equals the first wins."""
+    chosen: gpu_fit.Option | None = None
+    best: _Merit | None = None
+    for floor, ledger in leads:
+        ranks = rank(ledger) if rank else ()
+        unbeatable = (ranks, False, floor + TOLERANCE)
+        if best and best <= unbeatable:
+            break
+        if isinstance(options := fit.options_within(spec, ledger, budget_mib), Refusal):
+            continue
+        costs = policy.costs(ask, stock_of(ledger), [move_of(ask, option) for option in options])
+        for option, cost in zip(options, costs, strict=True):
+            if not best or (ranks, option.may_fail, cost + TOLERANCE) < best:
+                chosen, best = option, (ranks, option.may_fail, cost)
+        if best and best <= unbeatable:
+            break
+    return chosen
 
 
 def _deal(spec: TaskSpec, devices: tuple[Device, ...]) -> Iterator[Container]:
@@ -78,21 +109,3 @@ def _holding(name: str, devices: tuple[Device, ...]) -> Container:
     seats = tuple(device.seat for device in devices if device.seat)
     ids = tuple(device.id for device in devices if device.has_uuid)
     return Container(name, ids, seats=seats if len(seats) == len(devices) else ())
-
-
-def nearest_miss(
-    refusals: Sequence[tuple[Refusal, Ledger]],
-    largest_share: Callable[[Ledger], tuple[int, Device | None]] = gpu_fit.largest_free_share,
-) -> tuple[Refusal, Ledger]:
-    return max(refusals, key=lambda miss: (_NEARNESS[miss[0].shortage], largest_share(miss[1])[0]))
-
-
-def _with_largest_share(refusals: list[tuple[Refusal, Ledger]]) -> Refusal:
-    shares = {ledger: gpu_fit.largest_free_share(ledger) for _, ledger in refusals}
-    nearest, its_ledger = nearest_miss(refusals, shares.__getitem__)
-    roomiest = max(shares, key=lambda ledger: (shares[ledger][0], ledger is its_ledger))
-    free_mib, device = shares[roomiest]
-    owner = "" if roomiest is its_ledger else f" of {roomiest.instance.machine.name}"
-    where = f" on {device.label}{owner}" if device and free_mib else ""
-    detail = f"{nearest.detail}. The largest share still free is {free_mib} MiB{where}."
-    return replace(nearest, detail=detail)

@@ -1,30 +1,33 @@
 """Which of the places where a task fits it should take."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from aliquot._core import slicing
-from aliquot._core.gpu_fit import Option
-from aliquot._core.spec import TaskSpec
+from aliquot._core.fleet import Fleet
+from aliquot._core.ledger import Ledger
+from aliquot._core.packing.ask import Ask
+from aliquot._core.packing.move import Move
+from aliquot._core.packing.stock import Stock
+
+if TYPE_CHECKING:
+    from aliquot._core.packing.table import Table
+
+TOLERANCE = 1e-6  # costs that are closer than this differ by rounding alone
+
+
+class Lead(NamedTuple):
+    floor: float  # nothing on this instance costs less
+    ledger: Ledger
 
 
 class Policy(Protocol):
-    def choose(self, spec: TaskSpec, options: Sequence[Option]) -> Option:
-        """Pick one of the options. There is at least one, and all of them fit."""
+    """`costs` defines a policy. `leads` only spares placement from asking every instance."""
 
+    def costs(self, ask: Ask, stock: Stock, moves: Sequence[Move]) -> Sequence[float]:
+        """For the ways in which a task fits one instance. The lowest cost anywhere wins."""
 
-class BestFit:
-    """The tightest GPU, then the fullest instance, so that large holes stay large."""
+    def leads(self, ask: Ask, table: "Table") -> Iterator[Lead]:
+        """At least the instances where the task fits, with the lowest floor first."""
 
-    def choose(self, spec: TaskSpec, options: Sequence[Option]) -> Option:
-        def slack(option: Option) -> tuple[int, ...]:
-            ledger = option.ledger
-            devices = ledger.machine.offered_devices
-            return (
-                sum(map(ledger.free_mib, option.devices)),
-                sum(map(ledger.free_mib, devices)) + slicing.uncut_mib(ledger),
-                ledger.free_memory_mib,
-                ledger.free_cpu_units,
-            )
-
-        return min(options, key=slack)
+    def note(self, ask: Ask, fleet: Fleet, *, is_refused: bool) -> None:
+        """A task has arrived, and has been placed, queued or refused."""

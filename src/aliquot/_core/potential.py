@@ -1,14 +1,14 @@
 """What an instance could hold if it were empty, active and well."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
 from aliquot._core import constraints, fit
 from aliquot._core.ledger import Ledger
 from aliquot._core.machine import Device
-from aliquot._core.placement import nearest_miss
 from aliquot._core.records import Refusal
+from aliquot._core.refusals import nearest_miss
 from aliquot._core.spec import Placing, TaskSpec
 
 
@@ -28,7 +28,7 @@ def _unburdened(device: Device) -> Device:
     return replace(device, outside_mib=0, sickness=None, sharing_fault=None, slice=part)
 
 
-def least_gpu_mib(spec: TaskSpec, ledgers: Sequence[Ledger]) -> int | Refusal:
+def least_gpu_mib(spec: TaskSpec, ledgers: Collection[Ledger]) -> int | Refusal:
     """The least GPU memory that the task could ever run with, or why it never could."""
     spec, sizes = lasting_needs(spec), list[int]()
     takes_whole_gpus = not spec.sharers and any(container.gpu for container in spec.containers)

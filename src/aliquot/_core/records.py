@@ -42,6 +42,13 @@ class Shortage(StrEnum):
     PORTS = "ports"
     GPU = "gpu"
 
+    @property
+    def nearness(self) -> int:
+        return _NEARNESS[self]
+
+
+_NEARNESS = {shortage: rank for rank, shortage in enumerate(Shortage)}
+
 
 class Refusal(Frozen, frozen=True):
     instance_id: str

@@ -1,14 +1,14 @@
 """Room that is kept for a task which cannot start yet, and the search for it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from aliquot._core import sickness
+from aliquot._core.fit import options_within
 from aliquot._core.ledger import Ledger
 from aliquot._core.machine import Device, Machine
-from aliquot._core.placement import options_within
 from aliquot._core.records import Phase, Refusal, Task
 from aliquot._core.spec import TaskSpec
 
@@ -121,7 +121,7 @@ class Clearing(NamedTuple):
 
 def find_clearing(
     spec: TaskSpec,
-    ledgers: Sequence[Ledger],
+    ledgers: Collection[Ledger],
     holds: Sequence[Hold],
     removable: Iterable[Task],
     worth: Callable[[Task], Any],

@@ -1,7 +1,7 @@
 """Starts and stops tasks. Nothing here waits, so no two requests can book the same room."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
@@ -90,15 +90,17 @@ class Scheduler:
         for reserve in turn.reservations:
             reserve()
 
-    def launch(self, launch: Launch, candidates: Sequence[Ledger]) -> Task | Refusal:
+    def launch(self, launch: Launch, candidates: Collection[Ledger]) -> Task | Refusal:
         """Start a task now or not at all. Whatever was waiting has had its turn first."""
         while self.take_turn():
             continue
         turn = self._turn()
         turn.holds = self.holds
-        return turn.start(launch.task(self.new_id(), turn.now), candidates)
+        outcome = turn.start(task := launch.task(self.new_id(), turn.now), candidates)
+        turn.note_arrival(task, is_refused=isinstance(outcome, Refusal))
+        return outcome
 
-    def enqueue(self, launch: Launch, candidates: Sequence[Ledger]) -> Task | Refusal:
+    def enqueue(self, launch: Launch, candidates: Collection[Ledger]) -> Task | Refusal:
         """Refused only if no instance could ever hold it. The next turn may start it."""
         assert launch.ticket
         least = potential.least_gpu_mib(launch.spec, candidates)
@@ -110,6 +112,7 @@ class Scheduler:
         ticket = replace(launch.ticket, queued_at=queued_at, least_mib=least, gpu_mib=least)
         task = replace(launch, ticket=ticket).task(self.new_id(), now)
         self.put_in_queue(task)
+        self._turn().note_arrival(task)
         return task
 
     def put_in_queue(self, task: Task) -> None:
@@ -119,7 +122,7 @@ class Scheduler:
             self._books.put(Queue(task.ticket.queue))
         self._books.put(task)
 
-    def would_preempt(self, spec: TaskSpec, candidates: Sequence[Ledger]) -> list[Task]:
+    def would_preempt(self, spec: TaskSpec, candidates: Collection[Ledger]) -> list[Task]:
         """The borrowers that would give way to an owner which asked for this."""
         borrowers = quotas.evictable(self._books.state)
         clearing = find_clearing(spec, candidates, self.holds, borrowers, preemption.worth)

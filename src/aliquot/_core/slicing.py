@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from aliquot._core.geometry import Geometry, Layout, Profile, in_order
+from aliquot._core.geometry import Geometry, Layout, Position, Profile, in_order
 from aliquot._core.ledger import Ledger
 from aliquot._core.machine import Device, MigCard
 
@@ -20,20 +20,31 @@ class _Room(NamedTuple):
     fixed: Layout
     spare: Layout
 
-    def cut(self, ledger: Ledger, names: Iterable[str]) -> list[Device]:
+    def merit(self, layout: Layout) -> tuple[int, int]:
         """Leave the most positions open, and among equals merge the fewest slices."""
+        left_open = self.geometry.open_positions(self.fixed + layout)
+        return len(left_open), -len(self.geometry.displaced(self.spare, self.fixed + layout))
 
-        def merit(layout: Layout) -> tuple[int, int]:
-            left_open = self.geometry.open_positions(self.fixed + layout)
-            return len(left_open), -len(self.geometry.displaced(self.spare, self.fixed + layout))
+    def cut(self, ledger: Ledger, names: Iterable[str]) -> list[Device]:
+        layouts = self.geometry.layouts(names, self.fixed)
+        return self.devices(ledger, max(layouts, key=self.merit, default=()))
 
-        best = max(self.geometry.layouts(names, self.fixed), key=merit, default=())
+    def devices(self, ledger: Ledger, positions: Iterable[Position]) -> list[Device]:
         present = {d.seat.position: d for d in ledger.machine.slices_of(self.card) if d.seat}
-        return [present.get(p) or self.card.device(None, p.profile, p.start) for p in best]
+        return [present.get(p) or self.card.device(None, p.profile, p.start) for p in positions]
 
 
 def immovable(ledger: Ledger, card: MigCard) -> list[Device]:
-    return [device for device in ledger.machine.slices_of(card) if not ledger.is_spare(device)]
+    return ledger.derived(_sorted_slices).get(card.id, ([], []))[0]
+
+
+def _sorted_slices(ledger: Ledger) -> dict[str, tuple[list[Device], list[Device]]]:
+    """For each card, its immovable slices and its spare ones."""
+    found: dict[str, tuple[list[Device], list[Device]]] = {}
+    for device in ledger.machine.devices:
+        if device.slice:
+            found.setdefault(device.slice.card_id, ([], []))[ledger.is_spare(device)].append(device)
+    return found
 
 
 def layout_of(devices: Iterable[Device]) -> Layout:
@@ -43,9 +54,9 @@ def layout_of(devices: Iterable[Device]) -> Layout:
 def _room(ledger: Ledger, card: MigCard, taken: Sequence[Device] = ()) -> _Room | None:
     if card.geometry is None or card.uncuttable or card.sickness:
         return None
-    slices = ledger.machine.slices_of(card)
-    spare = [device for device in slices if ledger.is_spare(device) and device not in taken]
-    fixed = [device for device in slices if device not in spare]
+    fixed, spare = ledger.derived(_sorted_slices).get(card.id, ([], []))
+    fixed = fixed + [device for device in spare if device in taken]
+    spare = [device for device in spare if device not in taken]
     return _Room(card, card.geometry, layout_of(fixed), layout_of(spare))
 
 
@@ -61,14 +72,28 @@ def fullest_first(ledger: Ledger) -> list[MigCard]:
     return sorted(cards, key=lambda card: (bool(card.cut_fault), _open_mib(ledger, card)))
 
 
-def uncut_mib(ledger: Ledger) -> int:
-    """The memory that is in no slice, on cards where one could be cut."""
-    machine = ledger.machine
-    return sum(
-        card.geometry.memory_mib - sum(device.memory_mib or 0 for device in machine.slices_of(card))
-        for card in machine.mig_cards
-        if card.geometry and not card.uncuttable
-    )
+def unlike_cards(ledger: Ledger) -> list[MigCard]:
+    """One of each set of cards that offer the same, the fullest first."""
+    found: dict[object, MigCard] = {}
+    for card in fullest_first(ledger):
+        room = _room(ledger, card)
+        likeness = room and (*room[1:], card.cut_fault, card.whole_only)
+        found.setdefault(card if not room or room.spare else likeness, card)
+    return list(found.values())
+
+
+def fixed_layout(ledger: Ledger, card: MigCard) -> Layout | None:
+    """The slices that cannot be merged away. None if no slice is cut on the card."""
+    room = _room(ledger, card)
+    return room.fixed if room else None
+
+
+def is_open_room(ledger: Ledger, device: Device) -> bool:
+    """Whether it is a spare slice that is had only by way of `cuts`, if it is the one to cut."""
+    if not (device.slice and ledger.is_spare(device)):
+        return False
+    card = next(card for card in ledger.machine.mig_cards if card.id == device.slice.card_id)
+    return not card.cut_fault and _room(ledger, card) is not None
 
 
 def best_first(ledger: Ledger, devices: Sequence[Device]) -> list[Device]:
@@ -86,9 +111,12 @@ def best_first(ledger: Ledger, devices: Sequence[Device]) -> list[Device]:
     return sorted(devices, key=cost)
 
 
-def cut_one(ledger: Ledger, card: MigCard, name: str) -> Device | None:
-    room = _room(ledger, card)
-    return next(iter(room.cut(ledger, [name])), None) if room else None
+def cuts(ledger: Ledger, card: MigCard, name: str) -> list[Device]:
+    """Each place for one more slice of the profile, the best first."""
+    if (room := _room(ledger, card)) is None:
+        return []
+    layouts = sorted(room.geometry.layouts([name], room.fixed), key=room.merit, reverse=True)
+    return room.devices(ledger, [position for (position,) in layouts])
 
 
 def cuttable(ledger: Ledger, card: MigCard) -> list[Profile]:

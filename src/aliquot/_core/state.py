@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
+from aliquot._core.fleet import Fleet
 from aliquot._core.ledger import Ledger
 from aliquot._core.queues.waitlist import Waitlist
 from aliquot._core.records import (
@@ -25,6 +26,7 @@ class State:
         self.families: dict[str, Family] = {}
         self.definitions: dict[str, dict[int, Definition]] = {}
         self.ledgers: dict[str, Ledger] = {}
+        self._fleets: dict[str, Fleet] = {}
         self.tasks: dict[str, Task] = {}
         self.receipts: dict[str, Receipt] = {}
         self.services: dict[str, Service] = {}
@@ -64,10 +66,14 @@ class State:
         self.services_with_news.update(self.services)
 
     def _put_task(self, task: Task) -> None:
+        is_new = task.id not in self.tasks
         self.waitlist.update(self.tasks.get(task.id), task)
         self.tasks[task.id] = task
         if task.instance_id:
-            self.ledgers[task.instance_id].update(task)
+            ledger = self.ledgers[task.instance_id]
+            if task.is_finished and (fleet := self._fleets.get(task.cluster)):
+                fleet.departures += task.id in ledger.tasks or is_new
+            ledger.update(task)
         if member := task.member:
             self.services_with_news.add(member.service)
             members = self._members.setdefault(member.service, {})
@@ -77,7 +83,11 @@ class State:
 
     def _put_instance(self, instance: Instance) -> None:
         ledger = self.ledgers.setdefault(instance.id, Ledger(instance))
+        if not instance.is_registered or instance.cluster != ledger.instance.cluster:
+            self.registered(ledger.instance.cluster).remove(ledger)
         ledger.instance, ledger.service_ports = instance, self.service_ports
+        if instance.is_registered:
+            self._fleets.setdefault(instance.cluster, Fleet(instance.cluster)).put(ledger)
         self.services_with_news.update(t.member.service for t in ledger.tasks.values() if t.member)
         self.services_with_news.update(key for key, s in self.services.items() if s.is_daemon)
 
@@ -99,8 +109,10 @@ class State:
                 del self.receipts[record.key]
             case Cluster():
                 del self.clusters[record.name]
+                if not self.registered(record.name):
+                    self._fleets.pop(record.name, None)
             case Instance():
-                del self.ledgers[record.id]
+                self.registered(record.cluster).remove(self.ledgers.pop(record.id))
             case Service():
                 del self.services[record.key]
                 self._members.pop(record.key, None)
@@ -111,13 +123,11 @@ class State:
                 if not self.definitions[record.family]:
                     del self.definitions[record.family]
 
-    def registered(self, cluster: str | None = None) -> list[Ledger]:
-        """The ledgers of the instances in one cluster, or in all."""
-        return [
-            ledger
-            for ledger in self.ledgers.values()
-            if ledger.instance.is_registered and cluster in (None, ledger.instance.cluster)
-        ]
+    def registered(self, cluster: str) -> Fleet:
+        return self._fleets[cluster] if cluster in self._fleets else Fleet(cluster)
+
+    def all_registered(self) -> list[Ledger]:
+        return [ledger for ledger in self.ledgers.values() if ledger.instance.is_registered]
 
     def ledger_of(self, task: Task) -> Ledger:
         assert task.instance_id, "only a placed task has one"

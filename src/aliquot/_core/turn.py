@@ -1,7 +1,7 @@
 """One moment of the scheduler: what it may do, and the room that it has kept so far."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,8 +9,10 @@ from msgspec.structs import replace
 
 from aliquot._core import lifecycle, room
 from aliquot._core.base import Frozen
+from aliquot._core.fit import options_within
 from aliquot._core.ledger import Ledger
-from aliquot._core.placement import Placement, options_within, place
+from aliquot._core.packing.ask import ask_of
+from aliquot._core.placement import Placement, place
 from aliquot._core.policy import Policy
 from aliquot._core.records import Phase, Refusal, Shortage, Stop, StopCause, Task
 from aliquot._core.room import Clearing, Hold
@@ -54,29 +56,37 @@ class Turn:
         return moment <= self.now
 
     def try_place(
-        self, task: Task, ledgers: Sequence[Ledger], budget_mib: int | None = None
+        self, task: Task, ledgers: Collection[Ledger], budget_mib: int | None = None
     ) -> Placement | Refusal:
         """Where the task would go, outside the room that is held."""
         if not ledgers:
             return NO_INSTANCES
-        open_ledgers = (
-            [room.as_it_is(one, self.holds) for one in ledgers] if self.holds else ledgers
-        )
+        held = dict.fromkeys(self.state.ledger_of(hold.task) for hold in self.holds)
+        stand_ins: dict[Ledger, Ledger | None] = {
+            ledger: room.as_it_is(ledger, self.holds) for ledger in held if ledger in ledgers
+        }
         while True:
             outcome = place(
-                task.spec, open_ledgers, self.policy, budget_mib=budget_mib, seed=task.id
+                task.spec,
+                ledgers,
+                self.policy,
+                budget_mib=budget_mib,
+                seed=task.id,
+                stand_ins=stand_ins,
             )
             if isinstance(outcome, Refusal):
                 return self._naming_holds(task, outcome, budget_mib)
             home = self.state.ledgers[outcome.instance_id]
-            if not (hold := room.would_spoil(self._placed(task, outcome), home, self.holds)):
+            if home not in held or not (
+                hold := room.would_spoil(self._placed(task, outcome), home, self.holds)
+            ):
                 return outcome
-            open_ledgers = [one for one in open_ledgers if one.instance.id != outcome.instance_id]
-            if not open_ledgers:
+            stand_ins[home] = None
+            if len(stand_ins) == len(ledgers) and not any(stand_ins.values()):
                 return Refusal(outcome.instance_id, Shortage.GPU, f"the instance is {hold.reason}.")
 
     def start(
-        self, task: Task, ledgers: Sequence[Ledger], budget_mib: int | None = None
+        self, task: Task, ledgers: Collection[Ledger], budget_mib: int | None = None
     ) -> Task | Refusal:
         outcome = self.try_place(task, ledgers, budget_mib)
         if isinstance(outcome, Refusal):
@@ -84,6 +94,10 @@ class Turn:
         self.starts += 1
         self.books.put(task := self._placed(task, outcome))
         return task
+
+    def note_arrival(self, task: Task, *, is_refused: bool = False) -> None:
+        fleet = self.state.registered(task.cluster)
+        self.policy.note(ask_of(task.spec), fleet, is_refused=is_refused)
 
     def _naming_holds(self, task: Task, refusal: Refusal, budget_mib: int | None) -> Refusal:
         """If it would fit but for a hold, its reason says so."""
@@ -116,7 +130,7 @@ class Turn:
     def find_clearing(
         self,
         task: Task,
-        ledgers: Sequence[Ledger],
+        ledgers: Collection[Ledger],
         removable: Iterable[Task],
         worth: Callable[[Task], Any],
         budget_mib: int | None = None,
@@ -135,7 +149,7 @@ class Turn:
     def find_reservation(
         self,
         task: Task,
-        ledgers: Sequence[Ledger],
+        ledgers: Collection[Ledger],
         budget_mib: int | None = None,
         own: Iterable[Task] = (),
     ) -> Clearing | None:

@@ -36,7 +36,7 @@ def tagged(context: Context, service: Service, tags: Pairs, spec: TaskSpec) -> S
 def _obstacle(context: Context, port: int) -> str | None:
     if owner := context.state.service_ports.get(port):
         return f"the service {owner} has it"
-    for ledger in context.state.registered():
+    for ledger in context.state.all_registered():
         if ("tcp", port) in ledger.taken_ports:
             return f"it is taken on {ledger.instance.machine.name}"
     return (context.port_obstacle(port) or "").rstrip(".") or None

@@ -1,12 +1,13 @@
 """One service during one turn: its record as it changes, and what it does to its tasks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from typing import Any
 
 from msgspec.structs import replace
 
 from aliquot._core import potential, sickness, strategies
 from aliquot._core.attributes import ZONE
+from aliquot._core.fleet import Fleet
 from aliquot._core.launch import Launch
 from aliquot._core.ledger import Ledger
 from aliquot._core.queues import preemption, quotas
@@ -59,7 +60,7 @@ class Round:
         tasks = self.tasks()
         return [t for t in tasks if not (t.stop and t.stop.cause is StopCause.INFRASTRUCTURE)]
 
-    def fleet(self) -> list[Ledger]:
+    def fleet(self) -> Fleet:
         return self.turn.state.registered(self.service.cluster)
 
     def is_draining(self, task: Task) -> bool:
@@ -116,14 +117,15 @@ class Round:
             )
         return (*inherited, *service.added_tags)
 
-    def start(self, ledgers: Sequence[Ledger]) -> Refusal | None:
+    def start(self, ledgers: Collection[Ledger]) -> Refusal | None:
         outcome = self.turn.start(self.draft(), ledgers)
         if isinstance(outcome, Refusal):
             return outcome
         self.started.append(outcome)
+        self.turn.note_arrival(outcome)
         return None
 
-    def why_no_room(self, ledgers: Sequence[Ledger]) -> Refusal | None:
+    def why_no_room(self, ledgers: Collection[Ledger]) -> Refusal | None:
         """A lasting obstacle is named before a passing one."""
         draft = self.draft()
         if not isinstance(refusal := self.turn.try_place(draft, ledgers), Refusal):
@@ -174,7 +176,7 @@ class Round:
     def borrowers(self) -> list[Task]:
         return list(quotas.evictable(self.turn.state))
 
-    def find_clearing(self, ledgers: Sequence[Ledger], removable: list[Task]) -> Clearing | None:
+    def find_clearing(self, ledgers: Collection[Ledger], removable: list[Task]) -> Clearing | None:
         """Its own old tasks go before any that have to be preempted."""
         usefulness = self.usefulness()
 
@@ -195,7 +197,7 @@ class Round:
     def block(
         self,
         refusal: Refusal,
-        ledgers: Sequence[Ledger],
+        ledgers: Collection[Ledger],
         old: list[Task],
         may_stop: Callable[[list[Task]], bool],
     ) -> None:

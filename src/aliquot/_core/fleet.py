@@ -1,0 +1,72 @@
+"""The registered instances of one cluster."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import count
+from typing import TYPE_CHECKING
+
+from aliquot._core.ledger import Ledger
+
+if TYPE_CHECKING:
+    from aliquot._core.packing.table import Table
+
+_MOST_TO_ASK_IN_TURN = 3  # beyond this many instances, the table is quicker
+
+
+class Fleet:
+    def __init__(self, cluster: str) -> None:
+        self.cluster = cluster
+        self.gpu_count = 0
+        self.departures = 0  # tasks that have ended here, ever
+        self._numbering = count()
+        self._numbers: dict[Ledger, int] = {}
+        self._gpu_counts: dict[Ledger, int] = {}
+        self._listed: tuple[Ledger, ...] | None = ()
+        self._changed: dict[int, Ledger | None] = {}  # since the table was last read
+        self._table: Table | None = None
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __contains__(self, ledger: object) -> bool:
+        return ledger in self._numbers
+
+    def __iter__(self) -> Iterator[Ledger]:
+        """Instances may join and leave meanwhile."""
+        if self._listed is None:
+            self._listed = tuple(self._numbers)
+        return iter(self._listed)
+
+    def put(self, ledger: Ledger) -> None:
+        if ledger not in self._numbers:
+            number = self._numbers[ledger] = next(self._numbering)
+            self._listed = None
+            ledger.on_change = partial(self._changed.__setitem__, number, ledger)
+            ledger.on_change()
+        machine = ledger.instance.machine
+        cards = sum(not device.slice for device in machine.devices) + len(machine.mig_cards)
+        self.gpu_count += cards - self._gpu_counts.get(ledger, 0)
+        self._gpu_counts[ledger] = cards
+
+    def remove(self, ledger: Ledger) -> None:
+        if ledger in self._numbers:
+            self._changed[self._numbers.pop(ledger)] = self._listed = ledger.on_change = None
+            self.gpu_count -= self._gpu_counts.pop(ledger)
+
+    @property
+    def is_large(self) -> bool:
+        return len(self._numbers) > _MOST_TO_ASK_IN_TURN
+
+    def table(self) -> "Table":
+        """Up to date. It is built at first need, so that a lone machine never loads NumPy."""
+        if self._table is None:
+            from aliquot._core.packing.table import Table
+
+            self._table = Table(self.cluster)
+        for number, ledger in self._changed.items():
+            if ledger is None:
+                self._table.remove(number)
+            else:
+                self._table.put(number, ledger)
+        self._changed.clear()
+        return self._table

@@ -1,0 +1,188 @@
+"""The costs of `valuation` for every opening in a table at once."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from aliquot._core.packing import openings
+from aliquot._core.packing import table as t
+from aliquot._core.packing.ask import Ask
+from aliquot._core.packing.columns import Array
+from aliquot._core.packing.openings import Openings
+from aliquot._core.packing.table import Table
+from aliquot._core.packing.valuation import (
+    OPEN_ROOM_NEED,
+    PACKING,
+    PACKING_OF_GROUPS,
+    TIGHTNESS,
+    Valuation,
+)
+from aliquot._core.policy import TOLERANCE, Lead
+
+_NEEDED_CPU, _NEEDED_MEMORY, _REACH, _REST = range(4)
+_FEW = 96  # openings, whose reach is quicker to work out than to rule out
+
+
+class ArrayValuation:
+    """Good for one set of prices, and for as long as no new build joins the table."""
+
+    def __init__(self, plain: Valuation, table: Table) -> None:
+        self._plain, self._table, prices = plain, table, plain.prices
+        self.build_count = len(table.builds)
+        self._card_mib = np.array([build.frame.card_mib for build in table.builds], float)
+        self._whole = np.zeros(self.build_count)
+        self._whole[: len(prices.whole)] = prices.whole
+        self._holes = np.array(prices.holes[1:]) if prices.holes else None
+        typical = np.array(prices.typical, float).reshape(-1, 4)
+        weights = np.zeros((len(typical), self.build_count))
+        weights[:, : len(prices.weights)] = np.transpose(prices.weights)
+        order = np.argsort(typical[:, 2] > 1, kind="stable")
+        self._cpu, self._memory, gpus, part_mib = typical[order].T[:, :, None]
+        self._singles = singles = int((gpus <= 1).sum())
+        self._gpus = gpus[singles:]
+        # What one copy takes, and a weight for each MiB or each group.
+        self._size = PACKING * np.where(part_mib > 0, part_mib, self._card_mib)
+        self._size[singles:] = PACKING_OF_GROUPS
+        self._weights = weights[order]
+        self._weights[singles:] *= self._gpus * self._card_mib
+        self._slice_prices: dict[tuple[int, str | None], Array] = {}
+        self._figures = self._figures_of_all()
+        table.new_rows.clear()
+
+    def leads(self, ask: Ask) -> Iterator[Lead]:
+        self._catch_up()
+        return openings.leads(self._table, ask, lambda found: self._ranked(ask, found))
+
+    def _figures_of_all(self) -> Array:
+        stocks, pieces, forms = self._table.stocks, self._table.pieces, self._table.forms
+        figures = np.zeros((4, 2 * len(stocks)))
+        rows = (pieces[t.FREE] >= 0).nonzero()[0]
+        free, copies = pieces[t.FREE][rows], pieces[t.COPIES][rows]
+        is_open = np.array([bool(piece.is_idle or piece.slots) for piece in forms], bool)
+        is_open = is_open[pieces[t.FORM][rows]]
+        needs = self._needs(free * ~is_open, free * is_open) * copies
+        for column in (_NEEDED_CPU, _NEEDED_MEMORY):
+            figures[column] = np.bincount(pieces[t.STOCK][rows], needs[column], 2 * len(stocks))
+        used = figures[:, : len(stocks)]
+        holding = stocks[t.CPU], stocks[t.MEMORY], stocks[t.GPU_MIB]
+        used[_REACH] = self._reach(stocks[t.BUILD], *holding, stocks[t.IDLE])
+        used[_REST] = self._rest(stocks[t.BUILD], *holding, used[:2])
+        return figures
+
+    def _catch_up(self) -> None:
+        table, plain = self._table, self._plain
+        if len(table.new_rows) > _FEW or len(table.stocks) > self._figures.shape[1]:
+            self._figures = self._figures_of_all()
+        else:
+            for row in table.new_rows:
+                stock = table.groups[row].stock
+                holding, card_mib = plain.holding(stock), stock.build.frame.card_mib
+                rest = plain.worth(holding, None, card_mib)
+                reach = plain.worth(holding, plain.number_of(stock.build), card_mib) - rest
+                self._figures[:, row] = *holding[-2:], reach, rest
+        table.new_rows.clear()
+
+    def _ranked(self, ask: Ask, found: Openings) -> Iterator[Lead]:
+        rows, table = found.stock, self._table
+        if not len(rows):
+            return
+        cpu, memory, build, gpu_mib, idle = table.stocks.take(rows, t.IDLE + 1)
+        figures = self._figures.take(rows, axis=1)
+        cpu -= ask.cpu_units
+        memory -= ask.memory_mib
+        needs, costs = figures[:2], figures[_REST]
+        if found.copies:
+            gpu_mib -= found.gpu_mib
+            idle -= found.is_idle_gpu * found.copies
+            needs += self._change_in_needs(found)
+            costs += self._prices(ask, found, build)
+        costs -= self._rest(build, cpu, memory, gpu_mib, needs)
+        reach = figures[_REACH]
+
+        def with_reach(some: Array | slice) -> Array:
+            left = self._reach(build[some], cpu[some], memory[some], gpu_mib[some], idle[some])
+            exact: Array = costs[some] + reach[some] - left
+            return exact
+
+        if len(rows) <= _FEW:
+            yield from openings.lowest_first(table, rows, with_reach(slice(None)))
+            return
+        # Reach is only ever lost, so an opening that costs too much without it is out.
+        cheap = np.argpartition(costs, _FEW)
+        some, others = cheap[:_FEW], cheap[_FEW:]
+        exact = with_reach(some)
+        if len(rivals := others[costs[others] <= exact.min() + TOLERANCE]):
+            some, exact = (
+                np.concatenate([some, rivals]),
+                np.concatenate([exact, with_reach(rivals)]),
+            )
+        yield next(openings.lowest_first(table, rows[some], exact))
+        yield from openings.lowest_first(table, rows, with_reach(slice(None)))
+
+    def _levels(self, free_mib: Array, columns: int | slice) -> Array:
+        assert self._holes is not None and self._plain.prices.holes  # noqa: PT018
+        grain_mib = self._plain.prices.holes.grain_mib
+        levels = free_mib // grain_mib if grain_mib > 1 else free_mib
+        found: Array = self._holes[columns].take(levels, axis=-1, mode="clip")
+        return found
+
+    def _hole_prices(self, free_mib: Array) -> Array:
+        return free_mib if self._holes is None else self._levels(free_mib, 0)
+
+    def _prices(self, ask: Ask, found: Openings, build: Array) -> Array:
+        taken = np.maximum(
+            self._hole_prices(found.taken_mib), self._whole.take(build) * found.is_idle_gpu
+        )
+        prices: Array = (taken + TIGHTNESS * found.taken_mib) * found.copies
+        if ask.share_mib:
+            prices -= self._hole_prices(found.hole_mib)
+        if found.form is None:
+            return prices
+        of_slices = self._prices_of_slices(ask).take(found.form)
+        return np.where(np.isnan(of_slices), prices, of_slices)
+
+    def _prices_of_slices(self, ask: Ask) -> Array:
+        """For each form, that of its cheapest move. NaN if it is not for slices."""
+        forms, key = self._table.forms, (ask.share_mib, ask.profile)
+        known = self._slice_prices.get(key, np.zeros(0))
+        if len(known) < len(forms):
+            more = []
+            for piece in list(forms)[len(known) :]:
+                moves = openings.slice_moves(*key, piece) if piece.is_for_slices else ()
+                prices = (self._plain.price_of_move(move, None) for move in moves)
+                more.append(min(prices, default=np.nan))
+            known = self._slice_prices[key] = np.append(known, more)
+        return known
+
+    def _needs(self, hole_mib: Array, open_mib: Array) -> Array:
+        prices = self._plain.prices
+        rates = OPEN_ROOM_NEED * prices.cpu_per_mib, OPEN_ROOM_NEED * prices.memory_per_mib
+        needs: Array = np.multiply.outer(rates, open_mib)
+        return needs if self._holes is None else needs + self._levels(hole_mib, slice(1, 3))
+
+    def _change_in_needs(self, found: Openings) -> Array:
+        opened = found.taken_mib * found.is_open
+        needs = self._needs(found.hole_mib, found.card_mib - opened * found.copies)
+        if self._holes is not None:
+            needs -= self._levels(found.taken_mib - opened, slice(1, 3))
+        return needs
+
+    def _rest(self, build: Array, cpu: Array, memory: Array, gpu_mib: Array, needs: Array) -> Array:
+        """Wholeness, less the shortfall."""
+        plain, prices = self._plain, self._plain.prices
+        rest: Array = plain.wholeness_weight * gpu_mib * gpu_mib / self._card_mib.take(build)
+        if plain.shortfall_weight and (prices.cpu_per_mib or prices.memory_per_mib):
+            lacking_cpu = (needs[0] - cpu) / (prices.cpu_per_mib or np.inf)
+            lacking_memory = (needs[1] - memory) / (prices.memory_per_mib or np.inf)
+            rest -= plain.shortfall_weight * np.maximum(np.maximum(lacking_cpu, lacking_memory), 0)
+        return rest
+
+    def _reach(self, build: Array, cpu: Array, memory: Array, gpu_mib: Array, idle: Array) -> Array:
+        copies = np.minimum(cpu / self._cpu, memory / self._memory)
+        copies *= copies >= 1
+        copies *= self._size.take(build, axis=1)
+        singles, groups = copies[: self._singles], copies[self._singles :]
+        np.minimum(singles, gpu_mib, out=singles)
+        np.minimum(groups, np.floor(idle / self._gpus), out=groups)
+        reach: Array = np.einsum("kn,kn->n", copies, self._weights.take(build, axis=1))
+        return reach

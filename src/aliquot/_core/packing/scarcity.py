@@ -1,0 +1,55 @@
+"""How much each typical task's reach counts: more, the less room there is left for it."""
+
+import numpy as np
+
+from aliquot._core.packing import table as t
+from aliquot._core.packing.columns import Array
+from aliquot._core.packing.forecast import Forecast, mean_by, merge
+from aliquot._core.packing.prices import Typical
+from aliquot._core.packing.survey import Supply
+
+_MOST_TYPICAL = 20
+_WEIGHT, _WEIGHT_OF_GROUPS = 0.08, 0.01  # for a task of one GPU or less, and for one of several
+_LEAST_ROOM = 0.03
+_STEEPNESS = 1.3
+
+
+def weigh(
+    forecast: Forecast, supply: Supply, card_mib: Array
+) -> tuple[list[Typical], list[list[float]]]:
+    """The typical tasks, and their weights on each build."""
+    per_gib = np.array([forecast.cpu_units, forecast.memory_mib]) * 1024 / forecast.gpu_mib
+    figures = np.column_stack([*per_gib, np.sqrt(forecast.gpu_mib)])
+    # Tasks of 3 GPUs go with those of 4, so that the sizes are few.
+    labels = merge(figures, np.frexp(np.maximum(0, 2 * forecast.gpus - 1))[1], _MOST_TYPICAL)
+    cpu, memory, gpus, gpu_mib = (
+        mean_by(labels, column, forecast.counts)
+        for column in (forecast.cpu_units, forecast.memory_mib, forecast.gpus, forecast.gpu_mib)
+    )
+    gpus = gpus.round()
+    typical = [
+        Typical(max(1, one_cpu), max(1, one_memory), int(count), 0 if count else mib)
+        for one_cpu, one_memory, count, mib in np.transpose([cpu, memory, gpus, gpu_mib]).tolist()
+    ]
+
+    stocks = supply.stocks
+    free_mib = max(1, stocks[t.GPU_MIB] @ stocks[t.COUNT])
+    room = np.zeros((len(typical), len(card_mib)))
+    for row, task in enumerate(typical):
+        fits = (stocks[t.CPU] >= cpu[row]) & (stocks[t.MEMORY] >= memory[row])
+        reach = stocks[t.GPU_MIB]
+        if task.gpus > 1:
+            reach = stocks[t.IDLE] // task.gpus * task.gpus * card_mib[stocks[t.BUILD]]
+        room[row] = np.bincount(stocks[t.BUILD], fits * reach * stocks[t.COUNT], len(card_mib))
+
+    demand_mib = forecast.demand_mib
+    # A kind of task that is expected only a few times may well come twice as often.
+    expected = np.bincount(labels, forecast.counts) * free_mib / demand_mib.sum()
+    parts = demand_mib / demand_mib.sum() * (1 + 1 / np.sqrt(expected[labels]))
+    parts *= np.where(forecast.gpus > 1, _WEIGHT_OF_GROUPS, _WEIGHT)
+    weights = np.zeros_like(room)
+    for row in range(len(typical)):
+        allowed = forecast.allowed[labels == row]
+        its_room = np.maximum(allowed @ room[row] / free_mib, _LEAST_ROOM)
+        weights[row] = parts[labels == row] / its_room**_STEEPNESS @ allowed
+    return typical, weights.T.tolist()

@@ -1,0 +1,143 @@
+"""What an instance has left, without the names that tell it from another."""
+
+from typing import NamedTuple
+
+from aliquot._core import gpu_fit, slicing
+from aliquot._core.attributes import attributes_of
+from aliquot._core.ledger import Ledger
+from aliquot._core.machine import Device
+from aliquot._core.packing import slots
+from aliquot._core.packing.slots import Slots
+from aliquot._core.records import Instance
+
+
+class Piece(NamedTuple):
+    """The room on one device, or on one card that slices can be cut from."""
+
+    free_mib: int
+    is_idle: bool = False  # it can be granted whole
+    takes_shares: bool = True
+    profile: str | None = None
+    by_profile: bool = False  # a slice that a request for a whole GPU does not get
+    slots: Slots | None = None
+
+    @property
+    def is_idle_gpu(self) -> bool:
+        return self.is_idle and not self.by_profile
+
+    @property
+    def is_for_slices(self) -> bool:
+        """Whether a request for a whole slice could have it."""
+        return self.slots is not None or (self.is_idle and self.by_profile)
+
+    def cut_to(self, left: Slots) -> "Piece":
+        return Piece(slots.free_mib(left), takes_shares=self.takes_shares, slots=left)
+
+
+class Frame(NamedTuple):
+    """The size of an empty instance. CPU and memory are rounded up, as no two hosts agree."""
+
+    cpu_units: int
+    memory_mib: int
+    gpus: int  # that can be granted whole
+    card_mib: int  # their mean size, or else the largest slice's; at least 1
+    largest_share_mib: int
+    profiles: tuple[tuple[str, int], ...]  # with their memory
+
+
+class Build(NamedTuple):
+    """What an instance is, whatever runs on it."""
+
+    cluster: str
+    is_active: bool
+    attributes: tuple[tuple[str, str | None], ...]
+    frame: Frame
+
+
+class Stock(NamedTuple):
+    build: Build
+    cpu_units: int
+    memory_mib: int
+    pieces: tuple[Piece, ...]  # the smallest first
+    gpu_mib: int
+    idle_gpus: int
+    is_irregular: bool  # its pieces do not show all that a task could get
+
+    @property
+    def largest_share_mib(self) -> int:
+        sizes = [
+            slots.largest_slice_mib(piece.slots) if piece.slots else piece.free_mib
+            for piece in self.pieces
+            if piece.takes_shares
+        ]
+        return max(sizes) if sizes and self.build.is_active else 0
+
+
+def stock_of(ledger: Ledger) -> Stock:
+    return ledger.derived(_stock)
+
+
+def pieces_of(ledger: Ledger) -> dict[str, Piece]:
+    """By the id of the device or card. A spare slice is part of its card's piece."""
+    return ledger.derived(_pieces)
+
+
+def _stock(ledger: Ledger) -> Stock:
+    pieces = sorted(pieces_of(ledger).values(), key=lambda piece: piece.free_mib)
+    return Stock(
+        ledger.original.derived_from_instance(_build),
+        ledger.free_cpu_units,
+        ledger.free_memory_mib,
+        tuple(pieces),
+        sum([piece.free_mib for piece in pieces]),
+        sum([piece.is_idle_gpu for piece in pieces]),
+        any([card.cut_fault for card in ledger.machine.mig_cards]),  # noqa: C419
+    )
+
+
+def _pieces(ledger: Ledger) -> dict[str, Piece]:
+    machine, pieces = ledger.machine, dict[str, Piece]()
+    can_share, is_mixed = machine.can_share, machine.mig_strategy == "mixed"
+    for card in machine.mig_cards:
+        if card.geometry and (fixed := slicing.fixed_layout(ledger, card)) is not None:
+            left = Slots(card.geometry, card.held_back_mib).without(fixed)
+            pieces[card.id] = Piece(0, takes_shares=can_share and not card.whole_only).cut_to(left)
+    for device in machine.devices:
+        if (part := device.slice) and part.card_id in pieces and ledger.is_spare(device):
+            continue
+        is_idle, free_mib = gpu_fit.is_idle(ledger, device), ledger.free_mib(device)
+        takes_shares = can_share and free_mib > 0 and gpu_fit.takes_shares(ledger, device)
+        if is_idle or takes_shares:
+            profile = part.profile if part else None
+            by_profile = is_mixed and part is not None
+            pieces[device.id] = Piece(free_mib, is_idle, takes_shares, profile, by_profile)
+    return pieces
+
+
+def _build(instance: Instance) -> Build:
+    machine = instance.machine
+    lasting = [d for d in machine.offered_devices if not (d.slice and d.slice.on_demand)]
+    whole = [d for d in lasting if not (d.slice and machine.mig_strategy == "mixed")]
+    profiles = {d.profile: _mib(d) for d in lasting if d.profile}
+    for card in machine.mig_cards:
+        if card.geometry and not card.uncuttable:
+            profiles.update((p.name, p.memory_mib) for p in card.geometry.profiles)
+    frame = Frame(
+        _rounded_up(machine.cpu_units),
+        _rounded_up(machine.memory_mib),
+        len(whole),
+        sum(map(_mib, whole)) // max(1, len(whole)) or max([1, *profiles.values()]),
+        max([0, *map(_mib, lasting), *profiles.values()]) * machine.can_share,
+        tuple(profiles.items()),
+    )
+    attributes = tuple(sorted(attributes_of(instance).items()))
+    return Build(instance.cluster, instance.status == "active", attributes, frame)
+
+
+def _mib(device: Device) -> int:
+    return device.memory_mib or 0
+
+
+def _rounded_up(amount: int) -> int:
+    step = 1 << max(0, amount.bit_length() - 5)
+    return -(-amount // step) * step

@@ -1,0 +1,107 @@
+"""A fleet's instances grouped by their stock, and the distinct stocks as arrays."""
+
+import bisect
+from typing import NamedTuple
+
+import numpy as np
+
+from aliquot._core import constraints
+from aliquot._core.ledger import Ledger
+from aliquot._core.packing.columns import Array, Columns
+from aliquot._core.packing.stock import Build, Piece, Stock, stock_of
+
+# The columns of a stock, and those of a piece.
+CPU, MEMORY, BUILD, GPU_MIB, IDLE, LEAST_IDLE, LARGEST_SHARE, IRREGULAR, FIRST, COUNT = range(10)
+FREE, STOCK, FORM, COPIES = range(4)
+_MOST_CONSTRAINTS = 1024
+
+
+class Group(NamedTuple):
+    stock: Stock
+    row: int
+    piece_rows: list[int]
+    members: list[int]  # in order
+
+
+class Table:
+    def __init__(self, cluster: str) -> None:
+        self.cluster = cluster
+        self.stocks, self.pieces = Columns(10), Columns(4)
+        self.groups: dict[int, Group] = {}  # by row
+        self.ledgers: dict[int, Ledger] = {}  # by their number in the fleet
+        self.builds: dict[Build, int] = {}
+        # A form is a piece without its size, except that one for slices keeps it.
+        self.forms: dict[Piece, int] = {}
+        self.new_rows: set[int] = set()  # for a policy that keeps figures of its own on stocks
+        self.irregular_count = 0
+        self._by_stock: dict[Stock, Group] = {}
+        self._by_member: dict[int, Group] = {}
+        self._admitted: dict[tuple[str, ...], Array] = {}
+
+    def put(self, number: int, ledger: Ledger) -> None:
+        stock = stock_of(ledger)
+        if (earlier := self._by_member.get(number)) and earlier.stock == stock:
+            return
+        self.remove(number)
+        group = self._by_member[number] = self._by_stock.get(stock) or self._open(stock)
+        self.ledgers[number] = ledger
+        bisect.insort(group.members, number)
+        self._recount(group)
+
+    def remove(self, number: int) -> None:
+        if (group := self._by_member.pop(number, None)) is None:
+            return None
+        del self.ledgers[number], group.members[bisect.bisect_left(group.members, number)]
+        if group.members:
+            self._recount(group)
+            return
+        del self.groups[group.row], self._by_stock[group.stock]
+        self.stocks.remove(group.row)
+        self.new_rows.discard(group.row)
+        self.irregular_count -= group.stock.is_irregular
+        for row in group.piece_rows:
+            self.pieces.remove(row)
+
+    def _recount(self, group: Group) -> None:
+        self.stocks[FIRST][group.row] = group.members[0]
+        self.stocks[COUNT][group.row] = len(group.members)
+
+    def _open(self, stock: Stock) -> Group:
+        row = self.stocks.add(
+            stock.cpu_units,
+            stock.memory_mib,
+            self.builds.setdefault(stock.build, len(self.builds)),
+            stock.gpu_mib,
+            stock.idle_gpus,
+            next((piece.free_mib for piece in stock.pieces if piece.is_idle_gpu), 0),
+            stock.largest_share_mib,
+            stock.is_irregular,
+            0,
+            0,
+        )
+        piece_rows = [
+            self.pieces.add(piece.free_mib, row, self._form(piece), stock.pieces.count(piece))
+            for piece in dict.fromkeys(stock.pieces)
+        ]
+        group = self.groups[row] = self._by_stock[stock] = Group(stock, row, piece_rows, [])
+        self.new_rows.add(row)
+        self.irregular_count += stock.is_irregular
+        return group
+
+    def _form(self, piece: Piece) -> int:
+        form = piece if piece.is_for_slices else Piece(0, *piece[1:])
+        return self.forms.setdefault(form, len(self.forms))
+
+    def admitted(self, expressions: tuple[str, ...]) -> Array:
+        """For each build, whether it is active and meets these constraints on attributes."""
+        known = self._admitted.get(expressions)
+        if known is None or len(known) < len(self.builds):
+            if len(self._admitted) >= _MOST_CONSTRAINTS:
+                self._admitted.clear()
+            earlier = [] if known is None else known.tolist()
+            later = [
+                build.is_active and constraints.met_by(expressions, dict(build.attributes))
+                for build in list(self.builds)[len(earlier) :]
+            ]
+            known = self._admitted[expressions] = np.array(earlier + later, bool)
+        return known
