@@ -10,13 +10,13 @@ def granted(task):
     return [container.device_ids for container in task.containers]
 
 
-def test_best_fit_takes_the_tightest_gpu_that_has_room():
+def test_with_no_history_a_share_takes_the_tightest_gpu_that_has_room():
     books = ledger(card(0, 9000), card(1, 3000), card(2, 5000))
     assert granted(book(asking(Share(4000)), books)) == [("gpu-2",)]
     assert granted(book(asking(Share(1000)), books)) == [("gpu-2",)]
 
 
-def test_best_fit_looks_across_instances():
+def test_the_tightest_gpu_is_sought_across_instances():
     roomy, tight = ledger(card(0, 9000), name="roomy"), ledger(card(0, 5000), name="tight")
     assert book(asking(Share(4000)), roomy, tight).instance_id == "tight"
 
@@ -26,14 +26,14 @@ def test_a_whole_gpu_is_the_smallest_idle_one():
 
 
 def test_a_policy_chooses_among_the_places_that_fit_and_is_obeyed():
-    class Last:
-        def choose(self, spec, options):
-            self.offered = [option.devices[0].id for option in options]
-            return options[-1]
+    class Loosest:
+        def costs(self, ask, stock, moves):
+            self.offered = [move.taken[0].free_mib for move in moves]
+            return [-free_mib for free_mib in self.offered]
 
-    books, policy = ledger(card(0, 5000), card(1, 9000), card(2, 3000)), Last()
+    books, policy = ledger(card(0, 5000), card(1, 9000), card(2, 3000)), Loosest()
     assert granted(book(asking(Share(4000)), books, policy=policy)) == [("gpu-1",)]
-    assert policy.offered == ["gpu-0", "gpu-1"]
+    assert policy.offered == [5000, 9000]
 
 
 def test_a_request_to_stop_frees_nothing():

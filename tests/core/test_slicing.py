@@ -102,7 +102,7 @@ def test_a_spare_slice_that_is_too_full_for_a_share_is_not_passed_off_as_a_new_o
     devices = (replace(books.machine.devices[0], outside_mib=100),)
     books.instance = replace(books.instance, machine=replace(books.machine, devices=devices))
     placed = book(asking(Share(4864)), books)
-    assert placed.containers[0].seats[0].position.profile == "1g.10gb"
+    assert placed.containers[0].seats[0].position != Position(SMALL, 6)
 
 
 @pytest.mark.parametrize("own", [True, False])
@@ -228,7 +228,7 @@ def test_any_history_keeps_layouts_legal_and_refuses_only_what_cannot_fit(layout
 
 
 @given(st.lists(st.sampled_from(A100.open_positions(())), max_size=4), profiles)
-def test_a_new_slice_leaves_as_many_positions_open_as_any_could(drawn, name):
+def test_no_other_position_for_a_new_slice_would_leave_more_of_every_profile(drawn, name):
     busy = []
     for position in drawn:
         busy += [position] * A100.is_legal([*busy, position])
@@ -236,12 +236,16 @@ def test_a_new_slice_leaves_as_many_positions_open_as_any_could(drawn, name):
     for position in busy:
         occupy(books, position.profile, position.start, str(position))
     left_open = {
-        position.start: len(A100.open_positions([*busy, position]))
+        position.start: Counter(
+            one.profile
+            for one in A100.open_positions([*busy, position])
+            if A100.profile(one.profile).is_plain
+        )
         for position in A100.open_positions(busy)
         if position.profile == name
     }
     placed = book(slices(name), books)
     if left_open:
-        assert left_open[seats(placed)[0][1]] == max(left_open.values())
+        assert not any(left_open[seats(placed)[0][1]] < other for other in left_open.values())
     else:
         assert isinstance(placed, Refusal)

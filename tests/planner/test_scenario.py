@@ -21,11 +21,10 @@ def test_thousandths_make_every_card_the_same_size():
     assert [shape.demand for shape in scenario.shapes] == [250, 2000]
 
 
-def test_a_whole_gpu_demands_the_mean_of_the_cards_that_it_accepts():
+def test_a_whole_gpu_counts_as_the_smallest_card_that_it_accepts():
     nodes = [node(3, model="small", mib=1000), node(1, model="large", mib=5000)]
     scenario = make_scenario(nodes, [share(10), whole(), whole(models=("LARGE",))])
-    assert [shape.demand for shape in scenario.shapes] == [10, 2000, 5000]
-    assert [scenario.allocation(1, place) for place in (0, 1)] == [1000, 5000]
+    assert [shape.demand for shape in scenario.shapes] == [10, 1000, 5000]
 
 
 def test_a_slice_demands_its_part_of_the_card():

@@ -34,7 +34,8 @@ def machines(*card_counts, **fields):
 
 
 class World:
-    def __init__(self, *instances, min_uptime_s=MIN_UPTIME_S):
+    def __init__(self, *instances, min_uptime_s=MIN_UPTIME_S, policy=None):
+        self._policy = policy
         self.now = 1000.0
         self._pace = Pace(min_uptime_s, RESERVE_AFTER_S)
         self._ids = (f"{number:032x}" for number in itertools.count(1))
@@ -57,7 +58,9 @@ class World:
             msgspec.json.decode(msgspec.json.encode(record), type=type(record))
             for record in self._stored.values()
         )
-        self.scheduler = Scheduler(self, Priced(), self._pace, lambda: self.now, self._ids.__next__)
+        self.scheduler = Scheduler(
+            self, self._policy or Priced(), self._pace, lambda: self.now, self._ids.__next__
+        )
 
     def settle(self):
         for _ in range(100):

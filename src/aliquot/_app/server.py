@@ -17,9 +17,11 @@ from aliquot._app.metadata import serve_metadata
 from aliquot._app.state_directory import StateDirectory
 from aliquot._control import registration, retention, turns
 from aliquot._control.journal import Journal
+from aliquot._control.pricer import Pricer
 from aliquot._control.reconciler import Reconciler
 from aliquot._core.base import AliquotError, Frozen
 from aliquot._core.machine import Machine
+from aliquot._core.packing.priced import Priced
 from aliquot._core.turn import Pace
 from aliquot._dryrun.backend import DryRunBackend, imaginary_machine
 from aliquot._ecs.context import Context, DryRunTemplate
@@ -111,7 +113,8 @@ async def _serve(
     loop.set_exception_handler(report_loop_error)
     registration.refuse_other_mode(journal, dry_run=settings.dry_run_nodes is not None)
     backend, template = _backend(settings, journal)
-    scheduler = turns.new_scheduler(journal, settings.pace)
+    policy = Priced(pricer := Pricer())
+    scheduler = turns.new_scheduler(journal, settings.pace, policy)
     reconciler = Reconciler(journal, scheduler, backend)
     context = Context(journal, scheduler, version("aliquot"), template, backend.port_obstacle)
     api = Api(context, backend, ensure_key(directory.credentials))
@@ -126,6 +129,7 @@ async def _serve(
     reconciler.sync(journal.live_records())
     machines = await backend.discover()
     registration.register(journal, scheduler, machines, settings.cluster, context.version)
+    policy.recall(journal.state)
 
     async def leave_when_idle(idle_s: float) -> None:
         while time.monotonic() < api.last_used + idle_s:
@@ -140,6 +144,7 @@ async def _serve(
         await journal.durable()
         duties.append(group.create_task(backend.run(reconciler)))
         duties.append(group.create_task(turns.keep_turning(journal, scheduler)))
+        duties.append(group.create_task(pricer.run()))
         sweeping = retention.keep_sweeping(journal, backend, settings.keep_stopped_s)
         duties.append(group.create_task(sweeping))
         if isinstance(backend, HostBackend):

@@ -7,6 +7,7 @@ import uuid
 
 from aliquot._control.journal import Journal, now
 from aliquot._core.packing.priced import Priced
+from aliquot._core.policy import Policy
 from aliquot._core.scheduler import Scheduler
 from aliquot._core.turn import Pace
 from aliquot._ports.store import StoreError
@@ -17,8 +18,8 @@ _RETRY_S = 1
 _LONGEST_SLEEP_S = 60  # the wall clock can jump
 
 
-def new_scheduler(journal: Journal, pace: Pace) -> Scheduler:
-    return Scheduler(journal, Priced(), pace, now, lambda: uuid.uuid4().hex)
+def new_scheduler(journal: Journal, pace: Pace, policy: Policy | None = None) -> Scheduler:
+    return Scheduler(journal, policy or Priced(), pace, now, lambda: uuid.uuid4().hex)
 
 
 async def keep_turning(journal: Journal, scheduler: Scheduler) -> None:

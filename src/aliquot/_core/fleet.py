@@ -1,15 +1,16 @@
 """The registered instances of one cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from aliquot._core.ledger import Ledger
 
 if TYPE_CHECKING:
     from aliquot._core.packing.table import Table
 
+T = TypeVar("T")
 _MOST_TO_ASK_IN_TURN = 3  # beyond this many instances, the table is quicker
 
 
@@ -24,6 +25,7 @@ class Fleet:
         self._listed: tuple[Ledger, ...] | None = ()
         self._changed: dict[int, Ledger | None] = {}  # since the table was last read
         self._table: Table | None = None
+        self._derived: dict[object, Any] = {}
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -43,6 +45,7 @@ class Fleet:
             self._listed = None
             ledger.on_change = partial(self._changed.__setitem__, number, ledger)
             ledger.on_change()
+        self._derived.clear()
         machine = ledger.instance.machine
         cards = sum(not device.slice for device in machine.devices) + len(machine.mig_cards)
         self.gpu_count += cards - self._gpu_counts.get(ledger, 0)
@@ -52,6 +55,13 @@ class Fleet:
         if ledger in self._numbers:
             self._changed[self._numbers.pop(ledger)] = self._listed = ledger.on_change = None
             self.gpu_count -= self._gpu_counts.pop(ledger)
+            self._derived.clear()
+
+    def derived_from_instances(self, derive: Callable[["Fleet"], T]) -> T:
+        """What the function gives, kept until an instance joins, leaves or changes."""
+        if derive not in self._derived:
+            self._derived[derive] = derive(self)
+        return cast("T", self._derived[derive])
 
     @property
     def is_large(self) -> bool:

@@ -1,26 +1,41 @@
 """What an instance could hold if it were empty, active and well."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
 from aliquot._core import constraints, fit
+from aliquot._core.fleet import Fleet
 from aliquot._core.ledger import Ledger
 from aliquot._core.machine import Device
-from aliquot._core.records import Refusal
+from aliquot._core.records import Instance, Refusal
 from aliquot._core.refusals import nearest_miss
 from aliquot._core.spec import Placing, TaskSpec
 
 
-def at_its_best(ledger: Ledger) -> Ledger:
-    machine = ledger.instance.machine
+def _at_its_best(instance: Instance) -> Ledger:
     machine = replace(
-        machine,
-        devices=tuple(map(_unburdened, machine.devices)),
-        mig_cards=tuple(replace(card, sickness=None) for card in machine.mig_cards),
-        engine_absence=None if machine.engine_lost else machine.engine_absence,
+        instance.machine,
+        devices=tuple(map(_unburdened, instance.machine.devices)),
+        mig_cards=tuple(replace(card, sickness=None) for card in instance.machine.mig_cards),
+        engine_absence=None if instance.machine.engine_lost else instance.machine.engine_absence,
     )
-    return Ledger(replace(ledger.instance, machine=machine, status="active"))
+    return Ledger(replace(instance, machine=machine, status="active"))
+
+
+def _likeness(instance: Instance) -> object:
+    """All but the names. Slices are told apart by their cards' ids, so those stay."""
+    machine = _at_its_best(instance).machine
+    devices = tuple(replace(device, id="", outsiders=()) for device in machine.devices)
+    cards = tuple(replace(card, id="") for card in machine.mig_cards)
+    return instance.attributes, replace(machine, name="", devices=devices, mig_cards=cards)
+
+
+def _one_of_each(ledgers: Iterable[Ledger]) -> list[Ledger]:
+    found: dict[object, Ledger] = {}
+    for ledger in ledgers:
+        found.setdefault(ledger.derived_from_instance(_likeness), ledger)
+    return list(found.values())
 
 
 def _unburdened(device: Device) -> Device:
@@ -33,7 +48,10 @@ def least_gpu_mib(spec: TaskSpec, ledgers: Collection[Ledger]) -> int | Refusal:
     spec, sizes = lasting_needs(spec), list[int]()
     takes_whole_gpus = not spec.sharers and any(container.gpu for container in spec.containers)
     refusals = []
-    for ledger in map(at_its_best, ledgers):
+    expressions = spec.placing.expressions
+    if isinstance(ledgers, Fleet) and all(map(constraints.reads_attributes_only, expressions)):
+        ledgers = ledgers.derived_from_instances(_one_of_each)
+    for ledger in (one.derived_from_instance(_at_its_best) for one in ledgers):
         if isinstance(found := fit.options(spec, ledger), Refusal):
             refusals.append((found, ledger))
             continue

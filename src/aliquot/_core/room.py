@@ -1,7 +1,7 @@
-"""Room that is kept for a task which cannot start yet, and the search for it."""
+"""Room that is kept for a task which cannot start yet."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -70,12 +70,12 @@ def would_spoil(task: Task, ledger: Ledger, holds: Iterable[Hold]) -> Hold | Non
             staying = [t for t in ledger.tasks.values() if t.member and not t.stop]
             before = ledger.supposing(staying)
             after = ledger.supposing([*staying, replace(task, phase=Phase.RUNNING)])
-            if _fits(spec, before, None) and not _fits(spec, after, None):
+            if fits(spec, before, None) and not fits(spec, after, None):
                 return hold
     return None
 
 
-def _fits(spec: TaskSpec, ledger: Ledger, budget_mib: int | None) -> bool:
+def fits(spec: TaskSpec, ledger: Ledger, budget_mib: int | None) -> bool:
     return not isinstance(options_within(spec, ledger, budget_mib), Refusal)
 
 
@@ -112,54 +112,3 @@ def _less_one(machine: Machine, hold: Hold) -> Machine:
             for card in machine.mig_cards
         ),
     )
-
-
-class Clearing(NamedTuple):
-    ledger: Ledger  # as it will be without them
-    leavers: list[Task]
-
-
-def find_clearing(
-    spec: TaskSpec,
-    ledgers: Collection[Ledger],
-    holds: Sequence[Hold],
-    removable: Iterable[Task],
-    worth: Callable[[Task], Any],
-    budget_mib: int | None = None,
-) -> Clearing | None:
-    """Where the task fits once some tasks have left: those of least worth, and none needlessly."""
-
-    def fits(ledger: Ledger) -> bool:
-        return _fits(spec, ledger, budget_mib)
-
-    by_id = {ledger.instance.id: ledger for ledger in ledgers}
-    for ledger in ledgers:
-        if fits(future := _future(ledger, holds)):
-            return Clearing(future, [])
-    trials: dict[str | None, Clearing] = {}
-    for task in sorted((t for t in removable if t.instance_id in by_id), key=worth):
-        if task.instance_id not in trials:
-            ledger = as_it_will_be(by_id[task.instance_id or ""], holds)
-            trials[task.instance_id] = Clearing(ledger, [])
-        trial = trials[task.instance_id]
-        trial.ledger.drop(task.id)
-        trial.leavers.append(task)
-        if fits(trial.ledger):
-            return _spare_the_needless(trial, fits)
-    return None
-
-
-def _future(ledger: Ledger, holds: Sequence[Hold]) -> Ledger:
-    """Most instances have nothing about to change, and need no copy."""
-    changes = ledger.has_stopping_tasks or _on(ledger, holds)
-    return as_it_will_be(ledger, holds) if changes else ledger
-
-
-def _spare_the_needless(trial: Clearing, fits: Callable[[Ledger], bool]) -> Clearing:
-    needed = []
-    for task in reversed(trial.leavers):
-        trial.ledger.update(task)
-        if not fits(trial.ledger):
-            trial.ledger.drop(task.id)
-            needed.append(task)
-    return Clearing(trial.ledger, needed)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from msgspec.structs import replace
 
 from aliquot._core import potential
+from aliquot._core.clearing import find_clearing
 from aliquot._core.launch import Launch
 from aliquot._core.ledger import Ledger
 from aliquot._core.policy import Policy
@@ -13,7 +14,7 @@ from aliquot._core.queues import preemption, quotas
 from aliquot._core.queues.admission import Admission, Wait
 from aliquot._core.queues.waitlist import LineKey, ticket_of
 from aliquot._core.records import Instance, Queue, Refusal, StopCause, Task
-from aliquot._core.room import Hold, find_clearing
+from aliquot._core.room import Hold
 from aliquot._core.services.records import Service
 from aliquot._core.services.upkeep import tend
 from aliquot._core.spec import TaskSpec

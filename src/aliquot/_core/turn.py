@@ -9,13 +9,14 @@ from msgspec.structs import replace
 
 from aliquot._core import lifecycle, room
 from aliquot._core.base import Frozen
+from aliquot._core.clearing import Clearing, find_clearing
 from aliquot._core.fit import options_within
 from aliquot._core.ledger import Ledger
 from aliquot._core.packing.ask import ask_of
 from aliquot._core.placement import Placement, place
 from aliquot._core.policy import Policy
 from aliquot._core.records import Phase, Refusal, Shortage, Stop, StopCause, Task
-from aliquot._core.room import Clearing, Hold
+from aliquot._core.room import Hold
 from aliquot._core.state import Books, State
 
 # So that requests are answered in between. Each start is news, which brings the next turn.
@@ -135,7 +136,7 @@ class Turn:
         worth: Callable[[Task], Any],
         budget_mib: int | None = None,
     ) -> Clearing | None:
-        return room.find_clearing(task.spec, ledgers, self.holds, removable, worth, budget_mib)
+        return find_clearing(task.spec, ledgers, self.holds, removable, worth, budget_mib)
 
     def hold(
         self, task: Task, clearing: Clearing, *, is_imminent: bool, budget_mib: int | None = None

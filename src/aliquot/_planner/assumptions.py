@@ -30,6 +30,17 @@ def _of_the_fleet(scenario: Scenario) -> Iterator[str]:
         yield f"Tasks that fit no node even when it is empty are refused: {listed(misfits)}."
     if not scenario.in_milli and any(job.share_milli for job in scenario.jobs):
         yield "Shares in thousandths were turned into MiB of the cards that they accept."
+    kinds = {host.kind for host in scenario.hosts if host.kind}
+    whole = {
+        s.need for s in scenario.shapes if s.need.gpus and not (s.need.share or s.need.profile)
+    }
+    if any(len({k.size for k in kinds if need.accepts(k)}) > 1 for need in whole):
+        yield (
+            "A whole GPU counts as the smallest card that its task accepts. "
+            "On a larger card, the rest counts as fragmented."
+        )
+    if whole and any(kind.geometry for kind in kinds):
+        yield "Nodes in MIG mode give out no whole GPUs, but `dedicated` turns that mode off."
 
 
 def _of_the_quote(jobs: Sequence[Job], model: str) -> Iterator[str]:

@@ -6,12 +6,12 @@ from aliquot._core.base import AliquotError, Frozen
 from aliquot._core.catalogue import GEOMETRIES, MODELS
 from aliquot._core.geometry import Geometry
 from aliquot._core.machine import MPS_SERVER_MIB, Device, Machine, MigCard
+from aliquot._planner.inputs.models import short_name
 from aliquot._planner.records import Node
 
 MILLI = 1000  # the size of every card where shares are thousandths
 UNLIMITED = 2**40
 _MOST_KINDS = 300  # as many as one constraint can list
-_SHORT_NAMES = {model.name.casefold(): short.casefold() for short, model in MODELS.items()}
 
 
 class Kind(Frozen, frozen=True):
@@ -35,8 +35,7 @@ class Host(Frozen, frozen=True):
 
 
 def model_key(name: str) -> str:
-    folded = name.strip().casefold()
-    return _SHORT_NAMES.get(folded, folded)
+    return short_name(name.strip()).casefold()
 
 
 def make_hosts(nodes: Sequence[Node], *, in_milli: bool, slicing: bool = True) -> list[Host]:

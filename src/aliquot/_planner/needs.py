@@ -61,18 +61,20 @@ def _in_mib(job: Job, share_milli: int, kinds: Collection[Kind]) -> int:
 
 
 def demand_of(need: Need, cards: Mapping[Kind, int]) -> float:
-    """Its GPU demand before it is known which card it gets. `cards` counts the fleet's."""
+    """What it counts for, wherever it lands. `cards` counts the fleet's.
+
+    A whole GPU is the smallest that it accepts, or a policy would gain by wasting large ones.
+    """
     if need.share or not need.gpus:
         return need.share
-    suitable = {
-        kind: count
-        for kind, count in cards.items()
+    sizes = [
+        need.size_on(kind)
+        for kind in cards
         if need.accepts(kind)
         and (kind.slice_size(need.profile) if need.profile else kind.geometry is None)
-    }
-    if suitable:
-        total = sum(need.size_on(kind) * count for kind, count in suitable.items())
-        return need.gpus * total / sum(suitable.values())
+    ]
+    if sizes:
+        return need.gpus * min(sizes)
     mean_card = sum(kind.size * count for kind, count in cards.items()) / sum(cards.values())
     return need.gpus * mean_card * (part_of_card(need.profile) if need.profile else 1)
 

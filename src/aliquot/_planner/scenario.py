@@ -51,11 +51,6 @@ class Scenario:
         """As that policy sees it. Rows, nodes, demands and capacity are the same for all."""
         return self._dedicated if policy == DEDICATED else self
 
-    def allocation(self, row: int, node: int) -> int:
-        """What the job counts for once it is on that node."""
-        need = self.shapes[row].need
-        return need.gpus * need.size_on(self.hosts[node].kind)
-
 
 def make_scenario(nodes: Sequence[Node], jobs: Sequence[Job], *, sharing: bool = True) -> Scenario:
     if not any(node.gpus for node in nodes):
@@ -101,9 +96,7 @@ def require_gpu_demand(jobs: Sequence[Job]) -> None:
 
 
 def _counts_in_milli(nodes: Sequence[Node], jobs: Sequence[Job]) -> bool:
-    if any(job.share_mib for job in jobs) or any(node.mig and node.gpus for node in nodes):
-        return False
-    return any(job.share_milli for job in jobs) or any(n.gpus and not n.gpu_mib for n in nodes)
+    return not (any(job.share_mib for job in jobs) or any(n.mig and n.gpus for n in nodes))
 
 
 def _one_of_each(hosts: Sequence[Host]) -> list[Ledger]:

@@ -24,7 +24,7 @@ def measure_waits(scenario: Scenario, stays: Sequence[Stay]) -> Timeline:
     edges = (time for stay in stays for time in (stay.arrived_s, stay.started_s, stay.ended_s))
     times = np.unique([time for time in edges if time < math.inf])
     held = [
-        (stay.started_s, stay.ended_s, scenario.allocation(stay.row, stay.spot.node))
+        (stay.started_s, stay.ended_s, scenario.shapes[stay.row].demand)
         for stay in stays
         if stay.spot
     ]
@@ -53,7 +53,7 @@ def measure_waits(scenario: Scenario, stays: Sequence[Stay]) -> Timeline:
     )
 
 
-def _level(times: _Floats, spans: Sequence[tuple[float, float, int]]) -> _Floats:
+def _level(times: _Floats, spans: Sequence[tuple[float, float, float]]) -> _Floats:
     """At each of the times, the sum of the amounts whose span has begun and not ended."""
     begins, ends, amounts = np.array(spans, dtype=float).reshape(-1, 3).T
     changes = np.zeros(len(times) + 1)  # the last takes the ends that never come

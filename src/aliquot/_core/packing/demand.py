@@ -4,7 +4,7 @@ from collections import Counter, deque
 
 from aliquot._core.packing.ask import Ask
 
-_MOST_ARRIVALS = 20_000
+MOST_ARRIVALS = 20_000
 _LEAST_ARRIVALS = 1000
 _ARRIVALS_PER_GPU = 4  # enough to fill the fleet a few times over
 _MOST_SHAPES = 1024
@@ -19,7 +19,7 @@ class Demand:
     def __len__(self) -> int:
         return len(self._recent)
 
-    def add(self, ask: Ask, gpu_count: int, *, is_refused: bool) -> bool:
+    def add(self, ask: Ask, gpu_count: int, *, is_refused: bool = False) -> bool:
         """Returns whether it counted. A client that keeps trying one task does not."""
         if not is_refused:
             self._refused.clear()
@@ -31,7 +31,7 @@ class Demand:
             return True
         self._recent.append(ask)
         self.counts[ask] += 1
-        most = min(_MOST_ARRIVALS, max(_LEAST_ARRIVALS, _ARRIVALS_PER_GPU * gpu_count))
+        most = min(MOST_ARRIVALS, max(_LEAST_ARRIVALS, _ARRIVALS_PER_GPU * gpu_count))
         while len(self._recent) > most or len(self.counts) > _MOST_SHAPES:
             oldest = self._recent.popleft()
             self.counts[oldest] -= 1

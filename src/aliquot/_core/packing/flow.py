@@ -46,7 +46,7 @@ def profits(market: Market, scales: Sequence[float]) -> Iterator[tuple[Array, Ar
     holes = np.bincount(level_of(market.holes_mib), market.hole_counts, len(levels))
     supply = np.concatenate([holes, market.idle_counts]) + _TRICKLE
     expected = np.concatenate([market.share_counts, market.whole_counts])
-    solver = _solver(np.concatenate([supply, expected]))
+    solver = _solver(limits := np.concatenate([supply, expected]))
     level, size = np.nonzero(levels[:, None] >= sizes)
     rows = [level, level_of(levels[level] - sizes[size]), first_share + size]
     _add_columns(solver, sizes[size], rows, [1, -1, 1])
@@ -60,9 +60,9 @@ def profits(market: Market, scales: Sequence[float]) -> Iterator[tuple[Array, Ar
         for row, count in zip(demand_rows.tolist(), (expected * scale).tolist(), strict=True):
             solver.changeRowBounds(row, -np.inf, count)
         solver.run()
-        if (status := solver.getModelStatus()) != highspy.HighsModelStatus.kOptimal:
-            raise ArithmeticError(f"The program of hole prices ended as {status.name}")
-        duals = -np.array(solver.getSolution().row_dual)
+        # With nothing that could be placed there is no program, and no count is a limit.
+        solution = solver.getSolution()
+        duals = -np.array(solution.row_dual) if solution.dual_valid else np.zeros(len(limits))
         yield sizes - duals[first_share:first_whole], market.whole_mib - duals[first_whole:]
 
 

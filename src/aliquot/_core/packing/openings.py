@@ -100,6 +100,17 @@ def members(table: Table, row: int) -> Iterator[Ledger]:
     return map(table.ledgers.__getitem__, table.groups[row].members)
 
 
+def rows_with_room(table: Table, ask: Ask) -> Array:
+    if ask.is_intricate or table.irregular_count:
+        return hosts(table, ask).nonzero()[0]
+    return np.bincount(find(table, ask).stock).nonzero()[0]
+
+
+def with_room(table: Table, ask: Ask) -> Iterator[Ledger]:
+    for row in rows_with_room(table, ask).tolist():
+        yield from members(table, row)
+
+
 def lowest_first(table: Table, rows: Array, floors: Array) -> Iterator[Lead]:
     """Each instance once. The rest are sorted only if the first stock will not do."""
     if not len(rows):

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from aliquot._core.fleet import Fleet
-from aliquot._core.packing.ask import Ask
-from aliquot._core.packing.demand import Demand
+from aliquot._core.packing.ask import Ask, ask_of
+from aliquot._core.packing.demand import MOST_ARRIVALS, Demand
 from aliquot._core.packing.move import Move
 from aliquot._core.packing.prices import Prices
 from aliquot._core.packing.stock import Stock
 from aliquot._core.packing.valuation import Valuation
 from aliquot._core.policy import Lead
+from aliquot._core.state import State
 
 if TYPE_CHECKING:
     from aliquot._core.packing.array_valuation import ArrayValuation
@@ -66,6 +67,9 @@ class Priced:
             self._markets[cluster] = _Market()
         return self._markets[cluster]
 
+    def prices(self, cluster: str) -> Prices:
+        return self._market(cluster).plain.prices
+
     def costs(self, ask: Ask, stock: Stock, moves: Sequence[Move]) -> list[float]:
         return self._market(stock.build.cluster).plain.costs(ask, stock, moves)
 
@@ -81,18 +85,28 @@ class Priced:
     def note(self, ask: Ask, fleet: Fleet, *, is_refused: bool) -> None:
         market = self._market(fleet.cluster)
         market.arrivals += market.demand.add(ask, fleet.gpu_count, is_refused=is_refused)
-        if fleet.gpu_count < LEAST_GPUS or len(market.demand) < LEAST_ARRIVALS:
-            return
-        arrivals = market.arrivals - market.surveyed_at[0]
-        interval = max(
-            _SHORTEST_INTERVAL, min(_LONGEST_INTERVAL, _INTERVAL_PER_GPU * fleet.gpu_count)
-        )
-        has_new_builds = market.table is None or len(market.table.builds) > market.build_count
-        is_due = arrivals >= min(interval, market.surveyed_at[0]) or has_new_builds
-        if is_due and arrivals and not market.is_being_priced:
-            self._refresh(market, fleet, arrivals)
+        self._refresh_if_due(market, fleet)
 
-    def _refresh(self, market: _Market, fleet: Fleet, arrivals: int) -> None:
+    def recall(self, state: State) -> None:
+        """Learn from the stored tasks, and build the tables, before the first request comes."""
+        tasks = sorted(state.tasks.values(), key=lambda task: task.created_at)
+        for task in tasks[-MOST_ARRIVALS:]:
+            market, fleet = self._market(task.cluster), state.registered(task.cluster)
+            market.arrivals += market.demand.add(ask_of(task.spec), fleet.gpu_count)
+        for fleet in map(state.registered, state.clusters):
+            if fleet.is_large:
+                self.leads(Ask(0, 0), fleet.table())
+            self._refresh_if_due(self._market(fleet.cluster), fleet)
+
+    def _refresh_if_due(self, market: _Market, fleet: Fleet) -> None:
+        arrivals = market.arrivals - market.surveyed_at[0]
+        is_too_few = fleet.gpu_count < LEAST_GPUS or len(market.demand) < LEAST_ARRIVALS
+        if is_too_few or market.is_being_priced or not arrivals:
+            return
+        interval = _INTERVAL_PER_GPU * fleet.gpu_count
+        interval = min(max(_SHORTEST_INTERVAL, interval), _LONGEST_INTERVAL, market.surveyed_at[0])
+        if arrivals < interval and market.table and len(market.table.builds) == market.build_count:
+            return
         from aliquot._core.packing.survey import take_survey
 
         market.use(table := fleet.table())

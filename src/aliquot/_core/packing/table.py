@@ -50,7 +50,7 @@ class Table:
 
     def remove(self, number: int) -> None:
         if (group := self._by_member.pop(number, None)) is None:
-            return None
+            return
         del self.ledgers[number], group.members[bisect.bisect_left(group.members, number)]
         if group.members:
             self._recount(group)

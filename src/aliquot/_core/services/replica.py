@@ -4,8 +4,8 @@ An old task stops once a new one is healthy. It stops sooner only if the new one
 and the minimum allows it.
 """
 
+from aliquot._core.clearing import Clearing
 from aliquot._core.records import Task
-from aliquot._core.room import Clearing
 from aliquot._core.services import events, vitals
 from aliquot._core.services.round import Round
 from aliquot._core.turn import MOST_STARTS

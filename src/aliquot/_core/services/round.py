@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from aliquot._core import potential, sickness, strategies
 from aliquot._core.attributes import ZONE
+from aliquot._core.clearing import Clearing
 from aliquot._core.fleet import Fleet
 from aliquot._core.launch import Launch
 from aliquot._core.ledger import Ledger
 from aliquot._core.queues import preemption, quotas
 from aliquot._core.records import Membership, Refusal, StopCause, Task
-from aliquot._core.room import Clearing
 from aliquot._core.services import deployments, vitals
 from aliquot._core.services.entrance import with_entrance
 from aliquot._core.services.records import Deployment, Service

@@ -22,10 +22,7 @@ class RandomFit:
         return [-self._chance.random() for _ in moves]
 
     def leads(self, ask: Ask, table: Table) -> Iterator[Lead]:
-        if ask.is_intricate:
-            rows = openings.hosts(table, ask).nonzero()[0]
-        else:
-            rows = np.bincount(openings.find(table, ask).stock).nonzero()[0]
+        rows = openings.rows_with_room(table, ask)
         counts = table.stocks[t.COUNT][rows]
         ends = np.cumsum(counts)
         for draw in self._lots(int(counts.sum())):

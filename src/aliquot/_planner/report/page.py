@@ -108,7 +108,7 @@ def _method(plan: Plan) -> Element:
     if len(plan.seeds) > 1:
         arrivals += f" Those figures are means of {len(plan.seeds)} runs ({_seeds(plan.seeds)})."
     arrivals += " A GPU's worth is the memory of the fleet's average card."
-    arrivals += " A task that asks for whole cards counts as all the memory of those it gets."
+    arrivals += " A whole GPU counts as the smallest card that its task accepts."
     terms = (
         part
         for outcome in plan.policies
