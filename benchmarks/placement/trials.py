@@ -56,7 +56,7 @@ def queue(nodes: list[Node], jobs: list[Job], policy: str, seed: int) -> float:
     """Tasks leave, and wait if there is no room. The mean wait in seconds, weighted by demand."""
     timed = [
         replace(jobs[row], start_s=start_s, duration_s=duration_s)
-        for row, start_s, duration_s in _stream(make_scenario(nodes, jobs), seed, load=0.9)
+        for row, start_s, duration_s in _stream(make_scenario(nodes, jobs), seed, load=0.8)
     ]
     scenario = make_scenario(nodes, timed)
     stays = [stay for stay in play(scenario, policy, draw(scenario, seed, 1)) if stay.spot]

@@ -5,7 +5,8 @@ from aliquot._core.ledger import Ledger
 from aliquot._core.machine import Device, Machine, Seat
 from aliquot._core.packing.priced import Priced
 from aliquot._core.placement import place
-from aliquot._core.records import Container, Instance, Refusal, Task
+from aliquot._core.records import Container, Instance, Task
+from aliquot._core.refusals import explain
 from aliquot._core.spec import ContainerSpec, TaskSpec
 from aliquot._gpu.offer import Terms, make_offer
 from aliquot._gpu.reading import Card, Mig, Slice
@@ -54,8 +55,8 @@ def task(spec, task_id="task", instance_id="one", containers=None, **fields):
 def book(spec, *ledgers, task_id=None, policy=None):
     """Place a task and enter it in its ledger. Returns the task, or the refusal."""
     placement = place(spec, ledgers, policy or Priced())
-    if isinstance(placement, Refusal):
-        return placement
+    if placement is None:
+        return explain(spec, ledgers)
     (chosen,) = (one for one in ledgers if one.instance.id == placement.instance_id)
     task_id = task_id or f"task-{len(chosen.tasks)}"
     placed = task(spec, task_id, placement.instance_id, placement.containers)

@@ -1,13 +1,14 @@
 """The search for room that a task would have once other tasks had left."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from math import inf
 from typing import Any, NamedTuple
 
 from aliquot._core import room
-from aliquot._core.fleet import Fleet
-from aliquot._core.ledger import Ledger
+from aliquot._core.fleet import table_of
+from aliquot._core.ledger import Ledger, grants_of
+from aliquot._core.machine import Seat
 from aliquot._core.packing.ask import Ask, ask_of
-from aliquot._core.packing.stock import stock_of
 from aliquot._core.records import Task
 from aliquot._core.room import Hold
 from aliquot._core.spec import TaskSpec
@@ -38,39 +39,67 @@ def find_clearing(
         if fits(future := room.as_it_will_be(ledger, holds) if ledger in changing else ledger):
             return Clearing(future, [])
     by_id: dict[str | None, Ledger] = {ledger.instance.id: ledger for ledger in ledgers}
-    leavers: dict[Ledger, list[Task]] = {}
+    tallies: dict[Ledger, _Tally] = {}
     trials: dict[Ledger, Ledger] = {}
     for task in sorted((task for task in removable if task.instance_id in by_id), key=worth):
         ledger = by_id[task.instance_id]
-        leavers.setdefault(ledger, []).append(task)
+        tally = tallies[ledger] = tallies.get(ledger) or _Tally(ask, ledger)
+        tally.add(task)
         if ledger in trials:
             trials[ledger].drop(task.id)
-        elif ledger in changing or _may_suffice(ask, ledger, leavers[ledger]):
+        elif ledger in changing or tally.may_suffice():
             trials[ledger] = room.as_it_will_be(ledger, holds)
-            for leaver in leavers[ledger]:
+            for leaver in tally.leavers:
                 trials[ledger].drop(leaver.id)
         if ledger in trials and fits(trials[ledger]):
-            return _spare_the_needless(Clearing(trials[ledger], leavers[ledger]), fits)
+            return _spare_the_needless(Clearing(trials[ledger], tally.leavers), fits)
     return None
 
 
 def _with_room(ask: Ask, ledgers: Collection[Ledger]) -> Iterator[Ledger]:
     """At least those where it fits now."""
-    if isinstance(ledgers, Fleet) and ledgers.is_large:
+    if table := table_of(ledgers):
         from aliquot._core.packing.openings import with_room
 
-        return with_room(ledgers.table(), ask)
+        return with_room(table, ask)
     return iter(ledgers)
 
 
-def _may_suffice(ask: Ask, ledger: Ledger, leavers: list[Task]) -> bool:
+class _Tally:
     """Rules most instances out by arithmetic, since a copy of a ledger is slow to make."""
-    stock = stock_of(ledger)
-    gpus = sum(len(c.seats or c.device_ids) for task in leavers for c in task.containers)
-    return (ask.gpus <= stock.idle_gpus + gpus or bool(ledger.machine.mig_cards)) and (
-        ask.cpu_units <= stock.cpu_units + sum(task.spec.booked_cpu_units for task in leavers)
-        and ask.memory_mib <= stock.memory_mib + sum(t.spec.booked_memory_mib for t in leavers)
-    )
+
+    def __init__(self, ask: Ask, ledger: Ledger) -> None:
+        self.leavers: list[Task] = []
+        self._ask, self._ledger = ask, ledger
+        self._cpu_units, self._memory_mib = ledger.free_cpu_units, ledger.free_memory_mib
+        self._left = ledger.derived(_left_of_devices).copy()
+
+    def add(self, task: Task) -> None:
+        self.leavers.append(task)
+        self._cpu_units += task.spec.booked_cpu_units
+        self._memory_mib += task.spec.booked_memory_mib
+        for place, grant in grants_of(task):
+            if place in self._left:
+                grants, mib = self._left[place]
+                self._left[place] = (
+                    grants - 1,
+                    mib + (grant.share.memory_mib if grant.share else inf),
+                )
+
+    def may_suffice(self) -> bool:
+        ask, left = self._ask, self._left.values()
+        if ask.cpu_units > self._cpu_units or ask.memory_mib > self._memory_mib:
+            return False
+        if self._ledger.machine.mig_cards:
+            return True
+        if ask.share_mib:
+            return any(mib >= ask.share_mib for _, mib in left)
+        return ask.gpus <= sum(not grants for grants, _ in left)
+
+
+def _left_of_devices(ledger: Ledger) -> dict[str | Seat, tuple[int, float]]:
+    """For each, how many grants it has and how much memory remains."""
+    return {d.id: (len(ledger.grants(d)), ledger.remaining_mib(d)) for d in ledger.machine.devices}
 
 
 def _spare_the_needless(trial: Clearing, fits: Callable[[Ledger], bool]) -> Clearing:

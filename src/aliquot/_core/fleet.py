@@ -1,8 +1,9 @@
 """The registered instances of one cluster."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from itertools import count
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from aliquot._core.ledger import Ledger
@@ -10,6 +11,9 @@ from aliquot._core.ledger import Ledger
 if TYPE_CHECKING:
     from aliquot._core.packing.table import Table
 
+# Each is asked in the place of a real ledger. None leaves that one out.
+StandIns = Mapping[Ledger, Ledger | None]
+NO_STAND_INS: StandIns = MappingProxyType({})
 T = TypeVar("T")
 _MOST_TO_ASK_IN_TURN = 3  # beyond this many instances, the table is quicker
 
@@ -80,3 +84,15 @@ class Fleet:
                 self._table.put(number, ledger)
         self._changed.clear()
         return self._table
+
+
+def table_of(ledgers: Collection[Ledger]) -> "Table | None":
+    """If they are to be searched through one."""
+    return ledgers.table() if isinstance(ledgers, Fleet) and ledgers.is_large else None
+
+
+def unlisted(ledgers: Collection[Ledger], stand_ins: StandIns) -> list[Ledger]:
+    """Those that have to be asked in turn, because no table speaks for them."""
+    if isinstance(ledgers, Fleet) and ledgers.is_large:
+        return list(filter(None, stand_ins.values()))
+    return list(filter(None, (stand_ins.get(ledger, ledger) for ledger in ledgers)))

@@ -1,13 +1,12 @@
-"""Turns a task's request into grants on one instance, or into the reason why not."""
+"""Turns a task's request into grants on one instance, if any has room."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
-from types import MappingProxyType
 
-from aliquot._core import fit, gpu_fit, refusals, strategies
+from aliquot._core import fit, gpu_fit, strategies
 from aliquot._core.base import Frozen
-from aliquot._core.fleet import Fleet
+from aliquot._core.fleet import NO_STAND_INS, StandIns, table_of, unlisted
 from aliquot._core.ledger import Ledger
 from aliquot._core.machine import Device
 from aliquot._core.packing.ask import Ask, ask_of
@@ -34,36 +33,29 @@ def place(
     *,
     budget_mib: int | None = None,
     seed: str = "",
-    stand_ins: Mapping[Ledger, Ledger | None] = MappingProxyType({}),
-) -> Placement | Refusal:
-    """Place the task on one of `ledgers`, of which one at least must count. Books nothing.
+    stand_ins: StandIns = NO_STAND_INS,
+) -> Placement | None:
+    """Where the task would go, if it fits anywhere. Books nothing.
 
-    The budget bounds the GPU memory that it takes. The seed decides a random strategy. A stand-in
-    is asked in its ledger's place, and None leaves that out.
+    The budget bounds the GPU memory that it takes. The seed decides a random strategy.
 
     A large Fleet is searched through its table. Any other collection is asked one instance after
     another, which is the reference for what that search must find.
     """
-    ask = ask_of(spec)
-    table = ledgers.table() if isinstance(ledgers, Fleet) and ledgers.is_large else None
-    counted = filter(None, (stand_ins.get(ledger, ledger) for ledger in ledgers))
-    asked = list(counted if table is None else filter(None, stand_ins.values()))
-    leads: Iterable[Lead] = [Lead(-math.inf, ledger) for ledger in asked]
-    placing = spec.placing
+    ask, placing, table = ask_of(spec), spec.placing, table_of(ledgers)
+    leads: Iterable[Lead] = [Lead(-math.inf, one) for one in unlisted(ledgers, stand_ins)]
     if table is not None:
         found = (lead for lead in policy.leads(ask, table) if lead.ledger not in stand_ins)
         leads = chain(leads, found)
         placing = strategies.without_the_moot(placing, table.builds)
     rank = None
     if placing.strategies:
-        rank = strategies.ranking(placing, asked if table is None else list(counted), seed)
+        rank = strategies.ranking(placing, unlisted(list(ledgers), stand_ins), seed)
         leads = sorted(leads, key=lambda lead: rank(lead.ledger))
-    if chosen := _cheapest(spec, ask, leads, policy, rank, budget_mib):
-        containers = tuple(_deal(spec, chosen.devices))
-        return Placement(chosen.ledger.instance.id, containers, chosen.gpu_mib(spec))
-    if table is not None:
-        asked += refusals.worth_naming(spec, ask, table, stand_ins, budget_mib)
-    return refusals.explain(spec, asked, budget_mib)
+    if not (chosen := _cheapest(spec, ask, leads, policy, rank, budget_mib)):
+        return None
+    containers = tuple(_deal(spec, chosen.devices))
+    return Placement(chosen.ledger.instance.id, containers, chosen.gpu_mib(spec))
 
 
 def _cheapest(

@@ -1,20 +1,17 @@
 """One reason for a task that fits nowhere: the nearest miss, and the largest share that is free."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from aliquot._core import fit, gpu_fit
+from aliquot._core.fleet import NO_STAND_INS, StandIns, table_of, unlisted
 from aliquot._core.ledger import Ledger
 from aliquot._core.machine import Device
-from aliquot._core.packing.ask import Ask
+from aliquot._core.packing.ask import ask_of
 from aliquot._core.records import Refusal
 from aliquot._core.spec import TaskSpec
-
-if TYPE_CHECKING:
-    from aliquot._core.packing.table import Table
 
 
 def _largest_share(ledger: Ledger) -> tuple[int, Device | None]:
@@ -35,9 +32,23 @@ def _miss(spec: TaskSpec, ledger: Ledger, budget_mib: int | None) -> tuple[Refus
     return refusal, ledger
 
 
-def explain(spec: TaskSpec, ledgers: Sequence[Ledger], budget_mib: int | None) -> Refusal:
-    nearest, its_ledger = nearest_miss(_miss(spec, one, budget_mib) for one in ledgers)
-    roomiest = max(ledgers, key=lambda ledger: (_largest_share(ledger)[0], ledger is its_ledger))
+def explain(
+    spec: TaskSpec,
+    ledgers: Collection[Ledger],
+    budget_mib: int | None = None,
+    stand_ins: StandIns = NO_STAND_INS,
+) -> Refusal:
+    """For a task that `place` has found no room for, on one instance at least."""
+    asked = unlisted(ledgers, stand_ins)
+    misses = [_miss(spec, ledger, budget_mib) for ledger in asked]
+    if table := table_of(ledgers):
+        from aliquot._core.packing.misses import nearest_first, roomiest_first
+
+        bounded = (one for one in nearest_first(table, ask_of(spec)) if one[1] not in stand_ins)
+        misses += _nearest_of(spec, bounded, budget_mib)
+        asked += islice((one for one in roomiest_first(table) if one not in stand_ins), 1)
+    nearest, its_ledger = nearest_miss(misses)
+    roomiest = max([its_ledger, *asked], key=lambda ledger: _largest_share(ledger)[0])
     free_mib, device = _largest_share(roomiest)
     owner = "" if roomiest is its_ledger else f" of {roomiest.instance.machine.name}"
     where = f" on {device.label}{owner}" if device and free_mib else ""
@@ -45,18 +56,15 @@ def explain(spec: TaskSpec, ledgers: Sequence[Ledger], budget_mib: int | None) -
     return replace(nearest, detail=detail)
 
 
-def worth_naming(
-    spec: TaskSpec, ask: Ask, table: "Table", others: Container[Ledger], budget_mib: int | None
-) -> list[Ledger]:
-    """The nearest miss and the roomiest instance in the table, leaving out the others."""
-    from aliquot._core.packing import misses
-
-    nearest, best = [], (-1, 0)
-    for at_most, ledger in misses.nearest_first(table, ask):
-        is_open = best < at_most and ledger not in others
-        if is_open and best < (found := _nearness(_miss(spec, ledger, budget_mib))):
-            nearest, best = [ledger], found
+def _nearest_of(
+    spec: TaskSpec, bounded: Iterable[tuple[tuple[int, int], Ledger]], budget_mib: int | None
+) -> list[tuple[Refusal, Ledger]]:
+    """Asks each instance until none that follows could be nearer."""
+    misses, best = [], (-1, 0)
+    for at_most, ledger in bounded:
+        if best < at_most:
+            misses.append(_miss(spec, ledger, budget_mib))
+            best = max(best, _nearness(misses[-1]))
         if best >= at_most:
             break
-    roomiest = (ledger for ledger in misses.roomiest_first(table) if ledger not in others)
-    return list(dict.fromkeys([*nearest, *islice(roomiest, 1)]))
+    return misses

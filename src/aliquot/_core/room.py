@@ -45,8 +45,17 @@ def _with_holds(ledger: Ledger, tasks: list[Task], holds: list[Hold]) -> Ledger:
 
 def as_it_is(ledger: Ledger, holds: Iterable[Hold]) -> Ledger:
     """Without the room that is held on it."""
-    holds = _on(ledger, holds)
-    return _with_holds(ledger, list(ledger.tasks.values()), holds) if holds else ledger
+    if not (holds := _on(ledger, holds)):
+        return ledger
+    # Every waiting task asks this in a turn, and the answer is the same for each.
+    latest = ledger.derived(_latest_copy)
+    if not latest or latest[0][0] != holds:
+        latest[:] = [(holds, _with_holds(ledger, list(ledger.tasks.values()), holds))]
+    return latest[0][1]
+
+
+def _latest_copy(_ledger: Ledger) -> list[tuple[list[Hold], Ledger]]:
+    return []
 
 
 def as_it_will_be(ledger: Ledger, holds: Iterable[Hold]) -> Ledger:

@@ -11,7 +11,7 @@ from aliquot._core.launch import Launch
 from aliquot._core.ledger import Ledger
 from aliquot._core.policy import Policy
 from aliquot._core.queues import preemption, quotas
-from aliquot._core.queues.admission import Admission, Wait
+from aliquot._core.queues.admission import Admission, Unplaced, Wait
 from aliquot._core.queues.waitlist import LineKey, ticket_of
 from aliquot._core.records import Instance, Queue, Refusal, StopCause, Task
 from aliquot._core.room import Hold
@@ -40,7 +40,7 @@ class Scheduler:
         self.next_turn_at = math.inf
         self.holds: list[Hold] = []  # those that bind a task which is in no queue
         self._all_holds: list[Hold] = []
-        self._waits: dict[LineKey, Wait] = {}
+        self._waits: dict[LineKey, Wait | Unplaced] = {}
         self._service_turns: dict[str, float] = {}
 
     def _turn(self) -> Turn:
@@ -135,8 +135,7 @@ class Scheduler:
         earlier = state.tasks.get(ticket_of(task).predecessor or "")
         if earlier and not earlier.is_finished:
             return Wait(f"it was preempted, and task {earlier.id} has yet to stop.", ())
-        key = state.waitlist.key_of(task)
-        wait = (key and self._waits.get(key)) or Wait("other tasks are ahead of it.", ())
+        wait = self._wait_in_line(task)
         for position, hold in enumerate(self._all_holds):
             if hold.task.id == task.id:
                 where = state.ledger_of(hold.task).instance.machine.name
@@ -144,6 +143,18 @@ class Scheduler:
                 if hold.is_imminent:
                     reason = f"tasks on {where} are stopping to make room for it."
                 return Wait(reason, tuple(self._all_holds[:position]))
+        return wait
+
+    def _wait_in_line(self, task: Task) -> Wait:
+        state = self._books.state
+        if (key := state.waitlist.key_of(task)) is None or key not in self._waits:
+            return Wait("other tasks are ahead of it.", ())
+        if isinstance(wait := self._waits[key], Unplaced):
+            turn = self._turn()
+            turn.holds = list(wait.holds)
+            found = turn.try_place(task, state.registered(task.cluster), wait.allowance_mib)
+            reason = found.detail if isinstance(found, Refusal) else "room has only just come free."
+            wait = self._waits[key] = Wait(reason, wait.holds)
         return wait
 
     def stop(self, task: Task, cause: StopCause, reason: str) -> Task:

@@ -28,6 +28,7 @@ class State:
         self.ledgers: dict[str, Ledger] = {}
         self._fleets: dict[str, Fleet] = {}
         self.tasks: dict[str, Task] = {}
+        self.stopping: dict[str, Task] = {}  # those of them that still hold something
         self.receipts: dict[str, Receipt] = {}
         self.services: dict[str, Service] = {}
         self.queues: dict[str, Queue] = {}
@@ -69,6 +70,10 @@ class State:
         is_new = task.id not in self.tasks
         self.waitlist.update(self.tasks.get(task.id), task)
         self.tasks[task.id] = task
+        if task.stop and task.instance_id and not task.is_finished:
+            self.stopping[task.id] = task
+        else:
+            self.stopping.pop(task.id, None)
         if task.instance_id:
             ledger = self.ledgers[task.instance_id]
             if task.is_finished and (fleet := self._fleets.get(task.cluster)):

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from aliquot._core import lifecycle, room
+from aliquot._core import lifecycle, refusals, room
 from aliquot._core.base import Frozen
 from aliquot._core.clearing import Clearing, find_clearing
 from aliquot._core.fit import options_within
@@ -56,44 +57,52 @@ class Turn:
             self.next_at = min(self.next_at, moment)
         return moment <= self.now
 
-    def try_place(
-        self, task: Task, ledgers: Collection[Ledger], budget_mib: int | None = None
-    ) -> Placement | Refusal:
-        """Where the task would go, outside the room that is held."""
+    def _search(
+        self, task: Task, ledgers: Collection[Ledger], budget_mib: int | None
+    ) -> Placement | Callable[[], Refusal]:
+        """A reason takes longer to find than a place, and a queue seldom needs one."""
         if not ledgers:
-            return NO_INSTANCES
+            return lambda: NO_INSTANCES
         held = dict.fromkeys(self.state.ledger_of(hold.task) for hold in self.holds)
         stand_ins: dict[Ledger, Ledger | None] = {
             ledger: room.as_it_is(ledger, self.holds) for ledger in held if ledger in ledgers
         }
-        while True:
-            outcome = place(
-                task.spec,
-                ledgers,
-                self.policy,
-                budget_mib=budget_mib,
-                seed=task.id,
-                stand_ins=stand_ins,
-            )
-            if isinstance(outcome, Refusal):
-                return self._naming_holds(task, outcome, budget_mib)
-            home = self.state.ledgers[outcome.instance_id]
-            if home not in held or not (
-                hold := room.would_spoil(self._placed(task, outcome), home, self.holds)
-            ):
-                return outcome
+        spec, policy = task.spec, self.policy
+        while found := place(
+            spec, ledgers, policy, budget_mib=budget_mib, seed=task.id, stand_ins=stand_ins
+        ):
+            home = self.state.ledgers[found.instance_id]
+            hold = home in held and room.would_spoil(self._placed(task, found), home, self.holds)
+            if not hold:
+                return found
             stand_ins[home] = None
             if len(stand_ins) == len(ledgers) and not any(stand_ins.values()):
-                return Refusal(outcome.instance_id, Shortage.GPU, f"the instance is {hold.reason}.")
+                detail = f"the instance is {hold.reason}."
+                return partial(Refusal, found.instance_id, Shortage.GPU, detail)
+        return lambda: self._naming_holds(
+            task, refusals.explain(spec, ledgers, budget_mib, stand_ins), budget_mib
+        )
 
-    def start(
+    def try_place(
         self, task: Task, ledgers: Collection[Ledger], budget_mib: int | None = None
-    ) -> Task | Refusal:
-        outcome = self.try_place(task, ledgers, budget_mib)
-        if isinstance(outcome, Refusal):
-            return outcome
+    ) -> Placement | Refusal:
+        """Where the task would go, outside the room that is held."""
+        found = self._search(task, ledgers, budget_mib)
+        return found if isinstance(found, Placement) else found()
+
+    def start(self, task: Task, ledgers: Collection[Ledger]) -> Task | Refusal:
+        found = self.try_place(task, ledgers)
+        return self._book(task, found) if isinstance(found, Placement) else found
+
+    def start_if_room(
+        self, task: Task, ledgers: Collection[Ledger], budget_mib: int | None
+    ) -> Task | None:
+        found = self._search(task, ledgers, budget_mib)
+        return self._book(task, found) if isinstance(found, Placement) else None
+
+    def _book(self, task: Task, placement: Placement) -> Task:
         self.starts += 1
-        self.books.put(task := self._placed(task, outcome))
+        self.books.put(task := self._placed(task, placement))
         return task
 
     def note_arrival(self, task: Task, *, is_refused: bool = False) -> None:
@@ -143,7 +152,7 @@ class Turn:
     ) -> Task:
         """Keep the room from whatever comes later in this turn. Returns the task as if placed."""
         placement = place(task.spec, [clearing.ledger], self.policy, budget_mib=budget_mib)
-        assert isinstance(placement, Placement), "a clearing has room"
+        assert placement, "a clearing has room"
         self.holds.append(Hold(task := self._placed(task, placement), is_imminent))
         return task
 

@@ -15,6 +15,7 @@ from aliquot._core.packing.priced import Priced
 from aliquot._core.packing.stock import stock_of
 from aliquot._core.placement import place
 from aliquot._core.records import Refusal
+from aliquot._core.refusals import explain
 from aliquot._planner.policies import make_policy
 from tests.support import fleets
 from tests.support.world import World
@@ -72,7 +73,10 @@ def test_the_table_finds_as_good_a_place_and_refuses_for_the_same_reason(seed, m
     monkeypatch.setattr(array_valuation, "_FEW", [2, 96][seed % 2])
     seen = Counter()
     for spec, policy, fleet in history(seed, ANY, any_task, "aliquot"):
-        fast, plain = (place(spec, ledgers, policy, seed="s") for ledgers in (fleet, list(fleet)))
+        fast, plain = (
+            place(spec, ledgers, policy, seed="s") or explain(spec, ledgers)
+            for ledgers in (fleet, list(fleet))
+        )
         seen[type(plain)] += 1
         by_id = {ledger.instance.id: ledger for ledger in fleet}
         found, best = by_id[fast.instance_id], by_id[plain.instance_id]
@@ -100,7 +104,7 @@ def test_the_arrays_give_each_instance_exactly_its_plain_cost(seed, policy_name)
 def test_a_baseline_places_every_task_that_fits_somewhere(seed, policy_name):
     for spec, policy, fleet in history(seed, ANY, any_task, policy_name):
         fits = any(not isinstance(fit.options(spec, ledger), Refusal) for ledger in fleet)
-        assert isinstance(place(spec, fleet, policy), Refusal) != fits
+        assert bool(place(spec, fleet, policy)) == fits
 
 
 def test_these_histories_are_long_enough_for_every_kind_of_price():

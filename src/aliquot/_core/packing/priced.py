@@ -24,7 +24,7 @@ Pricer = Callable[["Survey", Callable[[Prices | None], None]], None]
 # With fewer GPUs or arrivals than this, chance outweighs any forecast.
 LEAST_GPUS, LEAST_ARRIVALS = 16, 8
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 32, 400  # arrivals between two sets of prices
-_INTERVAL_PER_GPU = 0.06
+_INTERVAL_PER_GPU, _INTERVAL_AT_TURNOVER = 0.06, 200
 
 
 def price_at_once(survey: "Survey", deliver: Callable[[Prices | None], None]) -> None:
@@ -103,8 +103,10 @@ class Priced:
         is_too_few = fleet.gpu_count < LEAST_GPUS or len(market.demand) < LEAST_ARRIVALS
         if is_too_few or market.is_being_priced or not arrivals:
             return
-        interval = _INTERVAL_PER_GPU * fleet.gpu_count
-        interval = min(max(_SHORTEST_INTERVAL, interval), _LONGEST_INTERVAL, market.surveyed_at[0])
+        interval = max(_SHORTEST_INTERVAL, _INTERVAL_PER_GPU * fleet.gpu_count)
+        # Where as many tasks leave as come, the free room hardly changes.
+        interval += market.plain.prices.turnover * _INTERVAL_AT_TURNOVER
+        interval = min(interval, _LONGEST_INTERVAL, market.surveyed_at[0])
         if arrivals < interval and market.table and len(market.table.builds) == market.build_count:
             return
         from aliquot._core.packing.survey import take_survey

@@ -18,15 +18,23 @@ class Wait(NamedTuple):
     holds: tuple[Hold, ...]  # those of the tasks ahead of it
 
 
+class Unplaced(NamedTuple):
+    """A wait for room, whose reason is worked out only when someone asks."""
+
+    allowance_mib: int | None
+    holds: tuple[Hold, ...]
+
+
 class Admission:
     """One turn's pass over the queues. Owners go before borrowers, and each by rank."""
 
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
-        self.waits: dict[LineKey, Wait] = {}
+        self.waits: dict[LineKey, Wait | Unplaced] = {}
         self._held: dict[str, quotas.Held] = {}  # with the claims that are being cleared for
         self._claimants: set[str] = set()
         self._reservations: set[tuple[str, bool]] = set()
+        self._has_unqueued: dict[str, bool] = {}  # by cluster
         self._saving_up: dict[str, Task] = {}  # by queue: whom its quota is kept for
 
     def admit_owners(self) -> None:
@@ -78,27 +86,34 @@ class Admission:
     def _admit(self, task: Task, key: LineKey, *, is_owner: bool) -> bool:
         turn = self._turn
         allowance_mib = quotas.allowance_mib(*self._account(task), ticket_of(task))
-        outcome = turn.start(task, turn.state.registered(task.cluster), allowance_mib)
-        if not isinstance(outcome, Refusal):
-            self._charge(outcome)
+        if placed := turn.start_if_room(task, turn.state.registered(task.cluster), allowance_mib):
+            self._charge(placed)
             return True
-        wait = Wait(outcome.detail, tuple(turn.holds))
+        wait = Unplaced(allowance_mib, tuple(turn.holds))
         if is_owner and len(self._claimants) < _MOST_EVICTIONS and self._evict_for(task):
             self._claimants.add(task.id)
             return True
         self.waits[key] = wait
-        if outcome.is_of_capacity and self._has_waited_long(task):
-            self._reserve_for(
-                task, None if allowance_mib is None else self._account(task)[0].quota_mib
-            )
+        if self._has_waited_long(task) and self._may_reserve(task.cluster):
+            self._reserve_for(task, allowance_mib)
         return False
 
-    def _reserve_for(self, task: Task, budget_mib: int | None) -> None:
+    def _may_reserve(self, cluster: str) -> bool:
         """A task outside a queue may never end, so waiting for one leaves the other place free."""
-        turn = self._turn
-        if {(task.cluster, False), (task.cluster, True)} <= self._reservations:
+        if (cluster, False) not in self._reservations:
+            return True
+        if cluster not in self._has_unqueued:
+            tasks = (t for one in self._turn.state.registered(cluster) for t in one.tasks.values())
+            self._has_unqueued[cluster] = any(not (t.ticket or t.member) for t in tasks)
+        return self._has_unqueued[cluster] and (cluster, True) not in self._reservations
+
+    def _reserve_for(self, task: Task, allowance_mib: int | None) -> None:
+        turn, ledgers = self._turn, self._turn.state.registered(task.cluster)
+        refusal = turn.try_place(task, ledgers, allowance_mib)
+        if not (isinstance(refusal, Refusal) and refusal.is_of_capacity):
             return
-        clearing = turn.find_reservation(task, turn.state.registered(task.cluster), budget_mib)
+        budget_mib = None if allowance_mib is None else self._account(task)[0].quota_mib
+        clearing = turn.find_reservation(task, ledgers, budget_mib)
         if clearing is None:
             return
         place = task.cluster, any(leaver.ticket is None for leaver in clearing.leavers)
@@ -137,7 +152,7 @@ class Admission:
         turn, ticket = self._turn, ticket_of(task)
         ledgers = turn.state.registered(task.cluster)
         borrowers = list(quotas.evictable(turn.state, task))
-        if not borrowers and not any(ledger.has_stopping_tasks for ledger in ledgers):
+        if not (borrowers or turn.state.stopping):
             return False
         queue, held = self._account(task)
         bounds = (

@@ -44,7 +44,7 @@ def evictable(state: State, claimant: Task | None = None) -> Iterator[Task]:
 
     Of the latter, only those that rank after it. Any other would get the room back at once.
     """
-    for queue in state.queues.values():
+    for queue in (one for one in state.queues.values() if state.waitlist.has_preemptible(one.name)):
         tasks = [task for task in state.waitlist.placed(queue.name) if not task.stop]
         found = _beyond_quota(queue, tasks)
         if claimant and ticket_of(claimant).queue == queue.name:

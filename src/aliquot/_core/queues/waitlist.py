@@ -59,6 +59,7 @@ class Waitlist:
         self._keys: dict[str, LineKey] = {}
         self._placed: dict[str, dict[str, Task]] = {}
         self._held_mib: dict[str, Counter[int | None]] = {}
+        self._preemptible = Counter[str]()  # placed tasks, by queue
 
     def update(self, earlier: Task | None, task: Task) -> None:
         if earlier and earlier.ticket and not earlier.is_finished:
@@ -83,6 +84,7 @@ class Waitlist:
         else:
             self._placed.setdefault(ticket.queue, {})[task.id] = task
             self._held_mib.setdefault(ticket.queue, Counter())[tier(ticket)] += ticket.gpu_mib
+            self._preemptible[ticket.queue] += ticket.preemptible
 
     def _remove(self, task: Task, ticket: Ticket) -> None:
         if key := self._keys.pop(task.id, None):
@@ -93,6 +95,7 @@ class Waitlist:
         else:
             del self._placed[ticket.queue][task.id]
             self._held_mib[ticket.queue] -= Counter({tier(ticket): ticket.gpu_mib})
+            self._preemptible[ticket.queue] -= ticket.preemptible
 
     def key_of(self, task: Task) -> LineKey | None:
         return self._keys.get(task.id)
@@ -107,6 +110,10 @@ class Waitlist:
 
     def placed(self, queue: str) -> list[Task]:
         return list(self._placed.get(queue, {}).values())
+
+    def has_preemptible(self, queue: str) -> bool:
+        """Among its placed tasks."""
+        return self._preemptible[queue] > 0
 
     def held_mib(self, queue: str) -> Counter[int | None]:
         """The GPU memory that its placed tasks hold, by tier."""
