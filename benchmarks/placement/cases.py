@@ -75,7 +75,7 @@ def cases(folder: Path | None) -> list[Case]:
     ]
     for trial in (churn, queue):
         found += [
-            Case("Mixed cards, and whole GPUs by model", trial, mixed(20, 300), 10),
+            Case("Mixed cards, 20 sizes", trial, mixed(20), 10),
             Case("Many GPUs a task", trial, many_gpus, 10),
             Case("MIG", trial, sliced, 10),
             Case("One host, 8 sizes", trial, small(1), 100),

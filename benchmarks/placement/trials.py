@@ -26,11 +26,13 @@ def fill(nodes: list[Node], jobs: list[Job], policy: str, seed: int) -> float:
     return measure(scenario, steps, 105).curve[100].allocated
 
 
-def _stream(scenario: Scenario, seed: int, load: float) -> list[tuple[int, float, float]]:
-    """Rows, starts and durations: Poisson arrivals, log-normal stays, the fleet six times over."""
+def _stream(
+    scenario: Scenario, seed: int, load: float, fills: int
+) -> list[tuple[int, float, float]]:
+    """Rows, starts and durations: Poisson arrivals, log-normal stays."""
     chance = np.random.default_rng([seed, 2])
     at_once = scenario.capacity / fmean(shape.demand for shape in scenario.shapes)
-    count = max(_LEAST_ARRIVALS, int(6 * at_once))
+    count = max(_LEAST_ARRIVALS, int(fills * at_once))
     starts = np.cumsum(chance.exponential(_MEAN_DURATION_S / at_once / load, count))
     durations = _MEAN_DURATION_S * chance.lognormal(-0.5, 1, count)
     rows = chance.integers(len(scenario.jobs), size=count)
@@ -42,7 +44,7 @@ def churn(nodes: list[Node], jobs: list[Job], policy: str, seed: int) -> float:
     scenario = make_scenario(nodes, jobs)
     rig, exits = Rig(scenario, policy, draw(scenario, seed, 1)), []
     asked = placed = 0.0
-    for row, start_s, duration_s in _stream(scenario, seed, load=1):
+    for row, start_s, duration_s in _stream(scenario, seed, load=1, fills=5):
         while exits and exits[0][0] <= start_s:
             rig.end(rig.state.tasks[heapq.heappop(exits)[1]])
         asked += scenario.shapes[row].demand
@@ -54,9 +56,11 @@ def churn(nodes: list[Node], jobs: list[Job], policy: str, seed: int) -> float:
 
 def queue(nodes: list[Node], jobs: list[Job], policy: str, seed: int) -> float:
     """Tasks leave, and wait if there is no room. The mean wait in seconds, weighted by demand."""
+    # A small fleet cannot be kept as full, and its queue would grow without end.
+    load = min(0.92, 1 - 0.8 / sum(node.gpus for node in nodes) ** 0.5)
     timed = [
         replace(jobs[row], start_s=start_s, duration_s=duration_s)
-        for row, start_s, duration_s in _stream(make_scenario(nodes, jobs), seed, load=0.8)
+        for row, start_s, duration_s in _stream(make_scenario(nodes, jobs), seed, load, fills=3)
     ]
     scenario = make_scenario(nodes, timed)
     stays = [stay for stay in play(scenario, policy, draw(scenario, seed, 1)) if stay.spot]

@@ -110,7 +110,7 @@ def _cuts_for_share(spec: TaskSpec, ledger: Ledger, card: MigCard) -> list[Devic
 
 
 def is_idle(ledger: Ledger, device: Device) -> bool:
-    return not _not_idle(ledger, device)
+    return not (ledger.grants(device) or _not_idle(ledger, device))
 
 
 def takes_shares(ledger: Ledger, device: Device) -> bool:

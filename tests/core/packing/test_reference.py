@@ -70,7 +70,7 @@ ANY = [*REGULAR, fleets.odd_instance, fleets.odd_instance]
 
 @pytest.mark.parametrize("seed", range(12))
 def test_the_table_finds_as_good_a_place_and_refuses_for_the_same_reason(seed, monkeypatch):
-    monkeypatch.setattr(array_valuation, "_FEW", [2, 96][seed % 2])
+    monkeypatch.setattr(array_valuation, "_FEW", [1, 64][seed % 2])
     seen = Counter()
     for spec, policy, fleet in history(seed, ANY, any_task, "aliquot"):
         fast, plain = (

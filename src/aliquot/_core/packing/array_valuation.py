@@ -6,21 +6,16 @@ import numpy as np
 
 from aliquot._core.packing import openings
 from aliquot._core.packing import table as t
+from aliquot._core.packing.array_reach import ArrayReach
 from aliquot._core.packing.ask import Ask
 from aliquot._core.packing.columns import Array
 from aliquot._core.packing.openings import Openings
 from aliquot._core.packing.table import Table
-from aliquot._core.packing.valuation import (
-    OPEN_ROOM_NEED,
-    PACKING,
-    PACKING_OF_GROUPS,
-    TIGHTNESS,
-    Valuation,
-)
+from aliquot._core.packing.valuation import OPEN_ROOM_NEED, Valuation
 from aliquot._core.policy import TOLERANCE, Lead
 
 _NEEDED_CPU, _NEEDED_MEMORY, _REACH, _REST = range(4)
-_FEW = 96  # openings, whose reach is quicker to work out than to rule out
+_FEW = 64  # openings, whose reach is worked out first, in the hope of ruling the others out
 
 
 class ArrayValuation:
@@ -33,18 +28,7 @@ class ArrayValuation:
         self._whole = np.zeros(self.build_count)
         self._whole[: len(prices.whole)] = prices.whole
         self._holes = np.array(prices.holes[1:]) if prices.holes else None
-        typical = np.array(prices.typical, float).reshape(-1, 4)
-        weights = np.zeros((len(typical), self.build_count))
-        weights[:, : len(prices.weights)] = np.transpose(prices.weights)
-        order = np.argsort(typical[:, 2] > 1, kind="stable")
-        self._cpu, self._memory, gpus, part_mib = typical[order].T[:, :, None]
-        self._singles = singles = int((gpus <= 1).sum())
-        self._gpus = gpus[singles:]
-        # What one copy takes, and a weight for each MiB or each group.
-        self._size = PACKING * np.where(part_mib > 0, part_mib, self._card_mib)
-        self._size[singles:] = PACKING_OF_GROUPS
-        self._weights = weights[order]
-        self._weights[singles:] *= self._gpus * self._card_mib
+        self._reach = ArrayReach(prices, self._card_mib)
         self._slice_prices: dict[tuple[int, str | None], Array] = {}
         self._figures = self._figures_of_all()
         table.new_rows.clear()
@@ -64,9 +48,9 @@ class ArrayValuation:
         for column in (_NEEDED_CPU, _NEEDED_MEMORY):
             figures[column] = np.bincount(pieces[t.STOCK][rows], needs[column], 2 * len(stocks))
         used = figures[:, : len(stocks)]
-        holding = stocks[t.CPU], stocks[t.MEMORY], stocks[t.GPU_MIB]
-        used[_REACH] = self._reach(stocks[t.BUILD], *holding, stocks[t.IDLE])
-        used[_REST] = self._rest(stocks[t.BUILD], *holding, used[:2])
+        holdings = stocks.copy()[t.HOLDING].astype(float)
+        used[_REACH] = self._reach.of(stocks[t.BUILD], holdings)
+        used[_REST] = self._rest(stocks[t.BUILD], holdings, used[:2])
         return figures
 
     def _catch_up(self) -> None:
@@ -86,7 +70,8 @@ class ArrayValuation:
         rows, table = found.stock, self._table
         if not len(rows):
             return
-        cpu, memory, build, gpu_mib, idle = table.stocks.take(rows, t.IDLE + 1)
+        build = table.stocks[t.BUILD].take(rows)
+        cpu, memory, gpu_mib, idle = holdings = table.stocks.take(rows, t.HOLDING).astype(float)
         figures = self._figures.take(rows, axis=1)
         cpu -= ask.cpu_units
         memory -= ask.memory_mib
@@ -96,27 +81,22 @@ class ArrayValuation:
             idle -= found.is_idle_gpu * found.copies
             needs += self._change_in_needs(found)
             costs += self._prices(ask, found, build)
-        costs -= self._rest(build, cpu, memory, gpu_mib, needs)
+        costs -= self._rest(build, holdings, needs)
         reach = figures[_REACH]
 
         def with_reach(some: Array | slice) -> Array:
-            left = self._reach(build[some], cpu[some], memory[some], gpu_mib[some], idle[some])
+            left = self._reach.of(build[some], holdings[:, some])
             exact: Array = costs[some] + reach[some] - left
             return exact
 
-        if len(rows) <= _FEW:
-            yield from openings.lowest_first(table, rows, with_reach(slice(None)))
-            return
-        # Reach is only ever lost, so an opening that costs too much without it is out.
-        cheap = np.argpartition(costs, _FEW)
-        some, others = cheap[:_FEW], cheap[_FEW:]
-        exact = with_reach(some)
-        if len(rivals := others[costs[others] <= exact.min() + TOLERANCE]):
-            some, exact = (
-                np.concatenate([some, rivals]),
-                np.concatenate([exact, with_reach(rivals)]),
-            )
-        yield next(openings.lowest_first(table, rows[some], exact))
+        if len(rows) > 4 * _FEW:
+            # No more reach is left than there was, or than there would be with CPU to spare.
+            floors = costs + np.maximum(0, reach - self._reach.at_most(build, holdings))
+            some = np.argpartition(floors, _FEW)[:_FEW]
+            exact = with_reach(some)
+            if len(rivals := (floors < exact.min() - TOLERANCE / 2).nonzero()[0]):
+                some, exact = np.append(some, rivals), np.append(exact, with_reach(rivals))
+            yield next(openings.lowest_first(table, rows[some], exact))
         yield from openings.lowest_first(table, rows, with_reach(slice(None)))
 
     def _levels(self, free_mib: Array, columns: int | slice) -> Array:
@@ -133,7 +113,7 @@ class ArrayValuation:
         taken = np.maximum(
             self._hole_prices(found.taken_mib), self._whole.take(build) * found.is_idle_gpu
         )
-        prices: Array = (taken + TIGHTNESS * found.taken_mib) * found.copies
+        prices: Array = (taken + self._plain.tightness_weight * found.taken_mib) * found.copies
         if ask.share_mib:
             prices -= self._hole_prices(found.hole_mib)
         if found.form is None:
@@ -167,22 +147,12 @@ class ArrayValuation:
             needs -= self._levels(found.taken_mib - opened, slice(1, 3))
         return needs
 
-    def _rest(self, build: Array, cpu: Array, memory: Array, gpu_mib: Array, needs: Array) -> Array:
+    def _rest(self, build: Array, holdings: Array, needs: Array) -> Array:
         """Wholeness, less the shortfall."""
-        plain, prices = self._plain, self._plain.prices
+        plain, prices, (cpu, memory, gpu_mib, _) = self._plain, self._plain.prices, holdings
         rest: Array = plain.wholeness_weight * gpu_mib * gpu_mib / self._card_mib.take(build)
         if plain.shortfall_weight and (prices.cpu_per_mib or prices.memory_per_mib):
             lacking_cpu = (needs[0] - cpu) / (prices.cpu_per_mib or np.inf)
             lacking_memory = (needs[1] - memory) / (prices.memory_per_mib or np.inf)
             rest -= plain.shortfall_weight * np.maximum(np.maximum(lacking_cpu, lacking_memory), 0)
         return rest
-
-    def _reach(self, build: Array, cpu: Array, memory: Array, gpu_mib: Array, idle: Array) -> Array:
-        copies = np.minimum(cpu / self._cpu, memory / self._memory)
-        copies *= copies >= 1
-        copies *= self._size.take(build, axis=1)
-        singles, groups = copies[: self._singles], copies[self._singles :]
-        np.minimum(singles, gpu_mib, out=singles)
-        np.minimum(groups, np.floor(idle / self._gpus), out=groups)
-        reach: Array = np.einsum("kn,kn->n", copies, self._weights.take(build, axis=1))
-        return reach

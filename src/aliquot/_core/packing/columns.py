@@ -30,9 +30,8 @@ class Columns:
         self._cells[0, row] = -1
         self._unused.append(row)
 
-    def take(self, rows: Array, columns: int) -> Array:
-        """A copy of the first few columns."""
-        return self._cells[:columns].take(rows, axis=1)
+    def take(self, rows: Array, columns: slice) -> Array:
+        return self._cells[columns].take(rows, axis=1)
 
     def copy(self) -> Array:
         return self._cells[:, : self._length].copy()

@@ -33,7 +33,7 @@ def work_out(survey: Survey) -> Prices:
     return Prices(
         holes,
         whole.tolist(),
-        *scarcity.weigh(forecast, supply, card_mib),
+        *scarcity.weigh(forecast, supply, card_mib, survey.turnover),
         cpu_per_mib=float(forecast.counts @ forecast.cpu_units / demand_mib.sum()),
         memory_per_mib=float(forecast.counts @ forecast.memory_mib / demand_mib.sum()),
         profiles={name: mib / sum(by_profile.values()) for name, mib in by_profile.items()},

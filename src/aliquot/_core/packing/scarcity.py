@@ -9,13 +9,14 @@ from aliquot._core.packing.prices import Typical
 from aliquot._core.packing.survey import Supply
 
 _MOST_TYPICAL = 20
-_WEIGHT, _WEIGHT_OF_GROUPS = 0.08, 0.01  # for a task of one GPU or less, and for one of several
+_WEIGHT, _WEIGHT_OF_GROUPS = 0.12, 0.015  # for a task of one GPU or less, and for one of several
+_WEIGHT_OF_GROUPS_AT_TURNOVER = 0.04
 _LEAST_ROOM = 0.03
 _STEEPNESS = 1.3
 
 
 def weigh(
-    forecast: Forecast, supply: Supply, card_mib: Array
+    forecast: Forecast, supply: Supply, card_mib: Array, turnover: float
 ) -> tuple[list[Typical], list[list[float]]]:
     """The typical tasks, and their weights on each build."""
     per_gib = np.array([forecast.cpu_units, forecast.memory_mib]) * 1024 / forecast.gpu_mib
@@ -46,7 +47,8 @@ def weigh(
     # A kind of task that is expected only a few times may well come twice as often.
     expected = np.bincount(labels, forecast.counts) * free_mib / demand_mib.sum()
     parts = demand_mib / demand_mib.sum() * (1 + 1 / np.sqrt(expected[labels]))
-    parts *= np.where(forecast.gpus > 1, _WEIGHT_OF_GROUPS, _WEIGHT)
+    of_groups = _WEIGHT_OF_GROUPS + _WEIGHT_OF_GROUPS_AT_TURNOVER * turnover
+    parts *= np.where(forecast.gpus > 1, of_groups, _WEIGHT)
     weights = np.zeros_like(room)
     for row in range(len(typical)):
         allowed = forecast.allowed[labels == row]

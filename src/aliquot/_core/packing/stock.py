@@ -91,27 +91,46 @@ def _stock(ledger: Ledger) -> Stock:
         tuple(pieces),
         sum([piece.free_mib for piece in pieces]),
         sum([piece.is_idle_gpu for piece in pieces]),
-        any([card.cut_fault for card in ledger.machine.mig_cards]),  # noqa: C419
+        any(card.cut_fault for card in ledger.machine.mig_cards),
     )
 
 
 def _pieces(ledger: Ledger) -> dict[str, Piece]:
     machine, pieces = ledger.machine, dict[str, Piece]()
-    can_share, is_mixed = machine.can_share, machine.mig_strategy == "mixed"
     for card in machine.mig_cards:
         if card.geometry and (fixed := slicing.fixed_layout(ledger, card)) is not None:
             left = Slots(card.geometry, card.held_back_mib).without(fixed)
-            pieces[card.id] = Piece(0, takes_shares=can_share and not card.whole_only).cut_to(left)
+            pieces[card.id] = Piece(
+                0, takes_shares=machine.can_share and not card.whole_only
+            ).cut_to(left)
+    untouched = ledger.derived_from_instance(_untouched_pieces)
     for device in machine.devices:
-        if (part := device.slice) and part.card_id in pieces and ledger.is_spare(device):
+        if (mode := ledger.mode(device)) == "dedicated":
             continue
-        is_idle, free_mib = gpu_fit.is_idle(ledger, device), ledger.free_mib(device)
-        takes_shares = can_share and free_mib > 0 and gpu_fit.takes_shares(ledger, device)
-        if is_idle or takes_shares:
-            profile = part.profile if part else None
-            by_profile = is_mixed and part is not None
-            pieces[device.id] = Piece(free_mib, is_idle, takes_shares, profile, by_profile)
+        if mode == "idle" and not device.slice:
+            piece = untouched[device.id]
+        elif device.slice and device.slice.card_id in pieces and ledger.is_spare(device):
+            continue
+        else:
+            piece = _piece(ledger, device)
+        if piece:
+            pieces[device.id] = piece
     return pieces
+
+
+def _untouched_pieces(instance: Instance) -> dict[str, Piece | None]:
+    empty = Ledger(instance)
+    return {device.id: _piece(empty, device) for device in instance.machine.devices}
+
+
+def _piece(ledger: Ledger, device: Device) -> Piece | None:
+    machine, free_mib = ledger.instance.machine, ledger.free_mib(device)
+    is_idle = gpu_fit.is_idle(ledger, device)
+    takes_shares = free_mib > 0 and machine.can_share and gpu_fit.takes_shares(ledger, device)
+    if not (is_idle or takes_shares):
+        return None
+    by_profile = device.slice is not None and machine.mig_strategy == "mixed"
+    return Piece(free_mib, is_idle, takes_shares, device.profile, by_profile)
 
 
 def _build(instance: Instance) -> Build:

@@ -11,8 +11,9 @@ from aliquot._core.packing.columns import Array, Columns
 from aliquot._core.packing.stock import Build, Piece, Stock, stock_of
 
 # The columns of a stock, and those of a piece.
-CPU, MEMORY, BUILD, GPU_MIB, IDLE, LEAST_IDLE, LARGEST_SHARE, IRREGULAR, FIRST, COUNT = range(10)
+CPU, MEMORY, GPU_MIB, IDLE, BUILD, LEAST_IDLE, LARGEST_SHARE, IRREGULAR, FIRST, COUNT = range(10)
 FREE, STOCK, FORM, COPIES = range(4)
+HOLDING = slice(CPU, IDLE + 1)
 _MOST_CONSTRAINTS = 1024
 
 
@@ -70,9 +71,9 @@ class Table:
         row = self.stocks.add(
             stock.cpu_units,
             stock.memory_mib,
-            self.builds.setdefault(stock.build, len(self.builds)),
             stock.gpu_mib,
             stock.idle_gpus,
+            self.builds.setdefault(stock.build, len(self.builds)),
             next((piece.free_mib for piece in stock.pieces if piece.is_idle_gpu), 0),
             stock.largest_share_mib,
             stock.is_irregular,

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from aliquot._core.packing import slots
@@ -13,11 +14,11 @@ from aliquot._core.packing.prices import Prices
 from aliquot._core.packing.slots import Slots
 from aliquot._core.packing.stock import Build, Piece, Stock
 
-TIGHTNESS = 0.03  # of the piece that is taken, so that a tie goes to the smallest
 PACKING = 0.9  # no node's CPU and memory divide evenly among tasks
 PACKING_OF_GROUPS = 3.5  # one task of several GPUs that fits is nearly as good as many
 OPEN_ROOM_NEED = 0.8  # an idle GPU can go to a task that needs less than the average
 _SHORTFALL = 0.25
+_TIGHTNESS, _TIGHTNESS_AT_TURNOVER = 0.03, 0.12  # of the piece that is taken
 _WHOLENESS, _WHOLENESS_AT_TURNOVER = 0.0005, 0.01
 _UNSEEN_PROFILES = 0.2  # the part of the demand for slices that is taken to be for any profile
 
@@ -40,6 +41,9 @@ class Valuation:
         # Where tasks leave, CPU comes back in time, and a node that is left alone runs empty.
         self.shortfall_weight = _SHORTFALL * (1 - prices.turnover)
         self.wholeness_weight = _WHOLENESS + _WHOLENESS_AT_TURNOVER * prices.turnover
+        self.tightness_weight = _TIGHTNESS + _TIGHTNESS_AT_TURNOVER * prices.turnover
+        # What a placement would leave is what the next one finds.
+        self._reach = lru_cache(maxsize=4096)(partial(_reach, prices))
         self._card_prices: dict[Slots, float] = {}
 
     def costs(self, ask: Ask, stock: Stock, moves: Sequence[Move]) -> list[float]:
@@ -70,7 +74,7 @@ class Valuation:
     def price_of_move(self, move: Move, build: int | None) -> float:
         price = 0.0
         for piece in move.taken:
-            price += self._price(piece, build) + TIGHTNESS * piece.free_mib
+            price += self._price(piece, build) + self.tightness_weight * piece.free_mib
         for piece in move.left:
             price -= self._price(piece, build)
         return price
@@ -120,25 +124,10 @@ class Valuation:
         )
 
     def worth(self, holding: Holding, build: int | None, card_mib: int) -> float:
-        reach = 0 if build is None else self._reach(holding, build, card_mib)
+        reach = 0 if build is None else self._reach(build, card_mib, *holding[:4])
         wholeness = holding.gpu_mib**2 / card_mib
         shortfall = self._shortfall(holding)
         return reach + self.wholeness_weight * wholeness - self.shortfall_weight * shortfall
-
-    def _reach(self, holding: Holding, build: int, card_mib: int) -> float:
-        """The GPU memory that each typical task could get here, by how scarce that is."""
-        cpu_units, memory_mib, gpu_mib, idle_gpus, _, _ = holding
-        reach = 0.0
-        for task, weight in zip(self.prices.typical, self.prices.weights[build], strict=True):
-            copies = min(cpu_units / task.cpu_units, memory_mib / task.memory_mib)
-            if copies < 1:
-                continue
-            if task.gpus > 1:
-                groups = min(idle_gpus // task.gpus, PACKING_OF_GROUPS * copies)
-                reach += weight * groups * task.gpus * card_mib
-            else:
-                reach += weight * min(gpu_mib, PACKING * copies * (task.part_mib or card_mib))
-        return reach
 
     def _shortfall(self, holding: Holding) -> float:
         """The GPU memory that is likely to stay unused for want of CPU or memory."""
@@ -150,3 +139,26 @@ class Valuation:
             lacking = holding.needed_memory_mib - holding.memory_mib
             shortfall = max(shortfall, lacking / prices.memory_per_mib)
         return shortfall
+
+
+def _reach(
+    prices: Prices,
+    build: int,
+    card_mib: int,
+    cpu_units: int,
+    memory_mib: int,
+    gpu_mib: int,
+    idle_gpus: int,
+) -> float:
+    """The GPU memory that each typical task could get here, by how scarce that is."""
+    reach = 0.0
+    for task, weight in zip(prices.typical, prices.weights[build], strict=True):
+        if cpu_units < task.cpu_units or memory_mib < task.memory_mib:
+            continue
+        copies = min(cpu_units / task.cpu_units, memory_mib / task.memory_mib)
+        if task.gpus > 1:
+            groups = min(idle_gpus // task.gpus, PACKING_OF_GROUPS * copies)
+            reach += weight * groups * task.gpus * card_mib
+        else:
+            reach += weight * min(gpu_mib, PACKING * copies * (task.part_mib or card_mib))
+    return reach

@@ -124,7 +124,7 @@ class Fgd:
 
     def _ranked(self, ask: Ask, table: Table, found: openings.Openings) -> Iterator[Lead]:
         rows = found.stock
-        cpu, _, build, _, idle = table.stocks.take(rows, t.IDLE + 1)
+        cpu, idle, build = (table.stocks[column].take(rows) for column in (t.CPU, t.IDLE, t.BUILD))
         usable = self._usable[rows]
         if found.copies:
             taken = found.taken_mib[:, None]
