@@ -3,12 +3,13 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
 	--no-annotate --custom-compile-command "make lock" pyproject.toml
+ONE_THREAD := OPENBLAS_NUM_THREADS=1
 JS_CLIENT := tests/clients/js
 
-.PHONY: help run test lint bench generate lock js-client
+.PHONY: help run test lint bench bench-placement generate lock js-client
 
 help: ## List these targets
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
 
 run: .venv/run.stamp ## Run the examples; SIMULATE=1xL4 picks simulated GPUs
 	@$(BIN)/python examples/demo.py $(SIMULATE)
@@ -24,6 +25,11 @@ lint: .venv/dev.stamp ## Check style, types and the import contracts
 
 bench: .venv/dev.stamp ## Compare sharing with time-slicing and taking turns (needs a GPU)
 	$(BIN)/python benchmarks/sharing.py $(ARGS)
+
+bench-placement: .venv/dev.stamp ## Compare packing policies; TRACES=folder has the openb files
+	$(if $(TRACES),$(ONE_THREAD) $(BIN)/python benchmarks/placement/traces.py "$(TRACES)")
+	$(if $(TRACES),$(ONE_THREAD) $(BIN)/python benchmarks/placement/speed.py "$(TRACES)")
+	$(ONE_THREAD) $(BIN)/python benchmarks/placement/cases.py $(if $(TRACES),"$(TRACES)")
 
 generate: .venv/dev.stamp ## Regenerate the wire shapes and the compatibility page
 	$(BIN)/python tools/generate_shapes.py > src/aliquot/_ecs/shapes.py

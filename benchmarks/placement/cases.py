@@ -70,7 +70,7 @@ def cases(folder: Path | None) -> list[Case]:
         Case("MIG", fill, sliced, 20),
         Case("One host, 8 sizes", fill, small(1), 2000),
         Case("One host, 100 sizes", fill, small(1, 100), 2000),
-        Case("Four hosts", fill, small(4), 400),
+        Case("Four hosts", fill, small(4), 1000),
         Case("16 hosts", fill, small(16), 100),
     ]
     for trial in (churn, queue):
@@ -79,7 +79,7 @@ def cases(folder: Path | None) -> list[Case]:
             Case("Many GPUs a task", trial, many_gpus, 10),
             Case("MIG", trial, sliced, 10),
             Case("One host, 8 sizes", trial, small(1), 100),
-            Case("Four hosts", trial, small(4), 50),
+            Case("Four hosts", trial, small(4), 150),
         ]
     if folder:
         found += [
@@ -113,6 +113,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?", help="with the openb CSV files")
     parser.add_argument("--only", default="", help="text that a case's trial or name must have")
+    parser.add_argument("--most-seeds", type=int, default=10**6, help="for a quick look")
     options = parser.parse_args()
     _CASES.extend(cases(options.folder))
     print("| Trial | Case | Seeds |", " | ".join(POLICIES), "| Less best fit's | Less FGD's |")
@@ -120,11 +121,12 @@ def main() -> None:
     with multiprocessing.get_context("fork").Pool() as pool:
         for number, case in enumerate(_CASES):
             if options.only in (label := f"{case.trial.__name__} | {case.name}"):
-                runs = pool.starmap(_run, [(number, 42 + n) for n in range(case.seeds)])
+                seeds = min(case.seeds, options.most_seeds)
+                runs = pool.starmap(_run, [(number, 42 + n) for n in range(seeds)])
                 *baselines, ours = columns = list(zip(*runs, strict=True))
                 cells = [f"{fmean(column):.2f}" for column in columns]
                 cells += [_lead(ours, theirs) for theirs in baselines]
-                print(f"| {label} | {case.seeds} |", " | ".join(cells), "|", flush=True)
+                print(f"| {label} | {seeds:,} |", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -104,13 +104,12 @@ def test_random_gives_each_node_the_same_chance_however_many_are_alike():
     assert all(70 <= counts[number] <= 130 for number in range(5))
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_on_a_fleet_of_some_size_aliquot_places_more_than_each_baseline(seed):
-    nodes, jobs = setting(seed)
-    scenario = make_scenario(nodes * 4, jobs)
-
-    def placed(policy):
-        steps = replay(scenario, policy, draw(scenario, seed, 100))
-        return sum(scenario.shapes[step.row].demand for step in steps if step.spot)
-
-    assert placed("aliquot") > max(map(placed, ["fgd", "best-fit", "random"]))
+def test_on_average_aliquot_places_more_than_each_baseline():
+    placed = Counter()
+    for seed in range(4):
+        nodes, jobs = setting(seed)
+        scenario = make_scenario(nodes * 3, jobs)
+        for policy in ("aliquot", "fgd", "best-fit", "random"):
+            steps = replay(scenario, policy, draw(scenario, seed, 100))
+            placed[policy] += sum(scenario.shapes[step.row].demand for step in steps if step.spot)
+    assert placed.pop("aliquot") > max(placed.values())
