@@ -111,3 +111,10 @@ def test_a_server_places_by_what_it_has_learnt_also_after_a_kill(workspace):
     eventually(lambda: not is_alive(child.pid), "the pricing process to follow its server")
     server.start()
     eventually(lambda: not spoils_the_hole(), "the stored tasks to be priced")
+
+
+def test_a_lone_machine_loads_neither_numpy_nor_highs(dry_run):
+    for _ in range(12):
+        dry_run.run(share(1000))
+    paths = " ".join(one.path for one in psutil.Process(dry_run.process.pid).memory_maps())
+    assert ("msgspec" in paths, "numpy" in paths, "highs" in paths) == (True, False, False)
