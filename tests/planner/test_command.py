@@ -71,6 +71,34 @@ def test_fit_needs_no_fleet(capsys):
     assert ["mig", "-", "-", "-"] in lines
 
 
+@pytest.mark.parametrize("name", ["Tesla T4", "nvidia t4", "t4"])
+def test_fit_knows_a_model_by_the_names_that_a_node_list_may_use(capsys, name):
+    plan(tasks="timed.csv", buying=FitOptions(fit=name), as_json=True)
+    assert json.loads(capsys.readouterr().out)["fit"]["model"] == "T4"
+
+
+def test_a_price_by_the_hour_keeps_its_digits(capsys):
+    plan(tasks="timed.csv", buying=FitOptions(fit="L4", price=0.8048), report="r.html")
+    assert "0.8048" in capsys.readouterr().out
+    assert "at 0.8048 each" in Path("r.html").read_text()
+
+
+def test_there_is_no_wait_to_show_if_no_task_started(capsys):
+    Path("large.csv").write_text("gpu_memory,start,duration\n30 GiB,0,60\n")
+    plan(nodes="nodes.csv", tasks="large.csv", replays=ReplayOptions(policy=("fgd",), seeds=1))
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["fgd", "0", "1", "-", "-", "-", "0.00%"] in lines
+
+
+@pytest.mark.parametrize("option", ["--demand", "--seeds", "--cards-per-node"])
+def test_a_count_is_not_rounded(workspace, option):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with workspace.spawn("plan", *BOTH, "--fit", "L4", option, "1.5", **pipes) as command:
+        out, err = command.communicate(timeout=30)
+    assert (bool(command.returncode), out) == (True, "")
+    assert option in err
+
+
 ALONE = {"nodes": None, "buying": FitOptions(fit="L4")}
 
 

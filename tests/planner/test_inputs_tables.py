@@ -56,7 +56,8 @@ def test_machines_that_are_alike_take_one_row():
     assert nodes(text, notes) == [
         Node(f"big-{n}", None, None, 4, "A30", 20480, mig=True) for n in (1, 2)
     ]
-    assert ["sets no limit" in note for note in notes] == [True, True]
+    assert ["sets no limit" in note for note in notes] == [True, True, False]
+    assert "whatever the GPU memory of big" in notes[2]
 
 
 def test_copies_never_take_the_name_of_another_task():
@@ -75,6 +76,8 @@ def test_copies_never_take_the_name_of_another_task():
         ("vram;cpu\n4.000;1,5", {"share_mib": 4000, "cpu_milli": 1500}),
         ("vram;cpu\n4 096;0.30000000000000004", {"share_mib": 4096, "cpu_milli": 300}),
         ("vram,cpu\n4.096E+03,1.125", {"share_mib": 4096, "cpu_milli": 1125}),
+        ("gpus,CPU units\n1,512", {"cpu_milli": 500}),
+        ("gpus,cpu\n1,2048 units", {"cpu_milli": 2000}),
         ("gpus\n0.25", {"share_milli": 250}),
         ("Number of GPUs,vram,RAM\n4,-,1 TiB", {"gpus": 4, "memory_mib": 2**20}),
         ("mig,gpus\n1G.5GB,2", {"gpus": 2, "profile": "1g.5gb"}),
@@ -133,6 +136,7 @@ def test_dates_count_from_the_earliest(starts):
         (jobs, "gpus,count\n1,999999999", "row 2, column 'count': this makes 999999999"),
         (jobs, "a,1\nb,2", "row 1: no row names the columns"),
         (jobs, "", "the file is empty"),
+        (nodes, "name,vram,Count\na,24GB,4", "If 'Count' is that, and not a number of machines"),
         (nodes, PODS, "Give tasks with --tasks"),
         (nodes, "name,gpus\na,1\na,2", "row 3, column 'name': 'a' is in row 2 too"),
         (nodes, "gpus\n65", "row 2, column 'gpus': '65' is not a number of GPUs in one machine"),
@@ -159,6 +163,7 @@ def test_an_error_names_its_row_and_column(read, text, said):
         (jobs, "gpus,cpu\n,1", "ask for no GPU: 2"),
         (jobs, "gpus,start\n1,0", "never end: 2"),
         (jobs, "vram\n4\n24", "are read as MiB"),
+        (nodes, "gpus,model,vram,cpu,ram,mig\n1,A30,24GB,8,32GB,yes", "have their model's sizes"),
         (nodes, "gpus,model,vram,cpu,ram\n1,L4,24GB,8,32GB", "can have only 22499 MiB"),
     ],
 )

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from aliquot._planner.placements import as_csv
 from aliquot._planner.planning import Question, make_plan
 from aliquot._planner.records import Job
-from tests.support.plans import POLICIES, milli, node, share, whole
+from tests.support.plans import POLICIES, during, milli, node, share, whole
 
 
 def filling(nodes, jobs, policy="aliquot", demand=None, seeds=1):
@@ -79,9 +79,61 @@ def test_placements_are_in_the_units_of_openb_and_hold_no_formula():
         "task,node,gpus,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec",
         "'=1+1,'-a,0,5,0,1,333,'@x",
         '"a,b",b,0|1,0,7,2,1000,y|z',
-        "late,,,0,0,1,500,",
+        "late,,,0,0,1,833,",
         "cpu,b,,100,0,0,0,",
     ]
+
+
+@pytest.mark.parametrize(
+    ("job", "gpu_milli"),
+    [
+        (share(500, cpu_milli=9), 500),
+        (share(2000, cpu_milli=9), 500),
+        (share(500, cpu_milli=9, models=("large",)), 125),
+        (share(8000, models=("large",)), 2000),
+        (whole(profile="1g.6gb", cpu_milli=9), 250),
+        (whole(profile="1g.5gb"), 125),
+    ],
+)
+def test_a_refused_part_is_of_the_smallest_card_that_would_do(job, gpu_milli):
+    sliced = node(model="A30", cpu=1, mig=True)
+    nodes = [node(cpu=1), node(cpu=1, model="large", mib=4000), sliced]
+    (row,) = csv.DictReader(io.StringIO(placements(nodes, [job])))
+    assert (row["node"], int(row["gpu_milli"])) == ("", gpu_milli)
+
+
+def test_a_line_break_in_a_name_starts_no_row_of_placements():
+    written = placements([node(name="a\r=1")], [whole(name='\t@b\r\n"c"')])
+    assert written.splitlines()[1:] == ['"\'@b ""c""",a =1,0,0,0,1,1000,']
+
+
+def test_a_task_never_counts_for_more_than_the_card_that_it_got():
+    nodes = [node(3, model="A30", mig=True), node(mib=72000)]  # as large as the other three
+    question = Question(nodes, [whole(**during(0, 60))] * 4, ["dedicated"], None)
+    (outcome,) = make_plan(question, processes=1).plan.policies
+    assert (outcome.filling.allocated_at_end, outcome.timeline.peak_allocated) == (100, 100)
+
+
+@pytest.mark.parametrize(
+    ("job", "why"),
+    [
+        (share(1001), "need more of one GPU than the 1000 MiB of the largest"),
+        (whole(3), "need more GPUs than the 2 of the largest node"),
+        (whole(cpu_milli=1024000), "need more cores than the 8 of the largest node"),
+        (whole(memory_mib=101), "need more memory than the 100 MiB of the largest node"),
+        (whole(2, cpu_milli=8000), "fit no node even when it is empty"),
+    ],
+)
+def test_a_note_says_why_a_task_fits_nowhere(job, why):
+    nodes = [node(2, cpu=1000, memory=100), node(cpu=8000, memory=50)]
+    found = make_plan(Question(nodes, [job], demand=None), processes=1).plan
+    assert found.notes == [f"Tasks that {why} are refused: {job.name}."]
+
+
+@pytest.mark.parametrize(("job", "is_noted"), [(milli(500), True), (share(500), False)])
+def test_a_note_says_when_unlike_cards_count_the_same(job, is_noted):
+    found = make_plan(Question([node(), node(mib=4000)], [job], demand=None), processes=1).plan
+    assert any("every card counts the same" in note for note in found.notes) == is_noted
 
 
 MODELS = st.sampled_from(["a", "b"])

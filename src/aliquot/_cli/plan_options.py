@@ -1,17 +1,30 @@
 """The options that say what `aliquot plan` is to find out."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-from cyclopts import Parameter
+from cyclopts import Parameter, Token
 
 from aliquot._core.base import AliquotError
 from aliquot._core.catalogue import MAX_SIMULATED_GPUS, find_model
+from aliquot._planner.inputs.models import short_name
 
 POLICIES = ("aliquot", "fgd", "best-fit", "random", "dedicated")
 DEFAULT_DEMAND, DEFAULT_SEEDS, DEFAULT_CARDS_PER_NODE = 130, 3, 8
 _MOST_DEMAND, _MOST_SEEDS, _HIGHEST_PRICE = 1000, 1000, 10**12
+
+
+def _whole_number(_type: object, tokens: Sequence[Token]) -> int:
+    """The parser's own conversion would round 1.5 to 2."""
+    try:
+        return int(tokens[0].value)
+    except ValueError:
+        raise ValueError(f"{tokens[0].value!r} is not a whole number.") from None
+
+
+_Count = Annotated[int | None, Parameter(converter=_whole_number)]
 
 
 @Parameter(name="*")
@@ -26,14 +39,14 @@ class ReplayOptions:
         ),
     ] = ()
     demand: Annotated[
-        int | None,
+        _Count,
         Parameter(
             help="Tasks arrive until they ask for this percentage of the fleet's GPUs. "
             f"Default: {DEFAULT_DEMAND}"
         ),
     ] = None
     seeds: Annotated[
-        int | None,
+        _Count,
         Parameter(help=f"How many shuffles to average over. Default: {DEFAULT_SEEDS}"),
     ] = None
     in_order: Annotated[
@@ -72,13 +85,18 @@ class FitOptions:
         float | None, Parameter(help="With --fit: the price of one card, in any currency.")
     ] = None
     cards_per_node: Annotated[
-        int | None,
+        _Count,
         Parameter(help=f"With --fit: the most cards in a node. Default: {DEFAULT_CARDS_PER_NODE}"),
     ] = None
 
+    @property
+    def model(self) -> str | None:
+        """The catalogue's name for it, under whichever name it was given."""
+        return None if self.fit is None else short_name(self.fit)
+
     def check(self) -> None:
-        if self.fit is not None:
-            find_model(self.fit, "--fit")
+        if self.model is not None:
+            find_model(self.model, "--fit")
         elif self != FitOptions():
             option = "--cards-per-node" if self.price is None else "--price"
             raise AliquotError(f"{option} is for --fit. Add --fit and a model, or leave this out.")

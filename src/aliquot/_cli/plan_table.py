@@ -72,7 +72,8 @@ def _print_timelines(timelines: Sequence[tuple[str, Timeline]]) -> None:
     print("With each task at its own time, and a queue:\n")
     rows = [["POLICY", "WAITED", "NEVER STARTED", "MEAN WAIT", "P95", "LONGEST", "MEAN ALLOCATED"]]
     for policy, one in timelines:
-        waits = map(duration, (one.mean_wait_s, one.p95_wait_s, one.longest_wait_s))
+        waits_s = one.mean_wait_s, one.p95_wait_s, one.longest_wait_s
+        waits = (duration(wait_s) if one.started else "-" for wait_s in waits_s)
         counts = f"{one.waited:,}", f"{one.never_started:,}"
         rows.append([policy, *counts, *waits, f"{one.mean_allocated:.2f}%"])
     print_table(rows)

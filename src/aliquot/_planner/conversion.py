@@ -11,6 +11,7 @@ from aliquot._core.catalogue import GEOMETRIES, MODELS
 from aliquot._core.geometry import Geometry
 from aliquot._core.machine import MPS_SERVER_MIB
 from aliquot._planner.hosts import MILLI
+from aliquot._planner.inputs.models import offered_mib
 from aliquot._planner.records import Job
 
 Sharing = Literal["dedicated", "mps", "mig"]
@@ -22,7 +23,7 @@ class UnfitError(Exception):
 
 
 def card_mib(model: str) -> int:
-    return MODELS[model].usable_mib - MPS_SERVER_MIB
+    return offered_mib(MODELS[model])
 
 
 def convert(jobs: Sequence[Job], model: str, sharing: Sharing, cards_per_node: int) -> list[Job]:

@@ -46,7 +46,7 @@ class _Tracer:
         shape, (allocated, refused, cpu, memory) = self._scenario.shapes[step.row], self._now
         if step.spot:
             self._gauge.book(step.row, step.spot)
-            allocated += shape.demand
+            allocated += self._scenario.allocated(step.row, step.spot.node, len(step.spot.cards))
             cpu, memory = cpu + shape.need.cpu_milli, memory + shape.need.memory_mib
         else:
             refused += shape.demand

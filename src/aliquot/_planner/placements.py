@@ -2,9 +2,10 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from aliquot._planner.hosts import MILLI
+from aliquot._planner.hosts import MILLI, Kind
+from aliquot._planner.needs import Need, part_of_card
 from aliquot._planner.replay import Step
 from aliquot._planner.scenario import Scenario
 
@@ -12,15 +13,13 @@ HEADER = ("task", "node", "gpus", "cpu_milli", "memory_mib", "num_gpu", "gpu_mil
 
 
 def placement_rows(scenario: Scenario, steps: Iterable[Step]) -> Iterator[tuple[str | int, ...]]:
-    mean_card = scenario.capacity / sum(host.node.gpus for host in scenario.hosts)
+    kinds = {host.kind for host in scenario.hosts if host.kind}
     for row, spot, _ in steps:
         job, shape = scenario.jobs[row], scenario.shapes[row]
         host = scenario.hosts[spot.node] if spot else None
         if job.share_mib or job.profile:
-            if host and host.kind:
-                gpu_milli = MILLI * shape.need.size_on(host.kind) // host.kind.size
-            else:
-                gpu_milli = int(MILLI * shape.demand / job.gpus / mean_card)
+            kind = (host and host.kind) or _likeliest(shape.need, kinds)
+            gpu_milli = _thousandths(shape.need, kind)
         else:
             gpu_milli = job.share_milli or (MILLI if job.gpus else 0)
         yield (
@@ -35,10 +34,26 @@ def placement_rows(scenario: Scenario, steps: Iterable[Step]) -> Iterator[tuple[
         )
 
 
+def _likeliest(need: Need, kinds: Collection[Kind]) -> Kind:
+    """For a refused task: the smallest card that would do, or else the largest."""
+    accepted = [kind for kind in kinds if need.accepts(kind)] or kinds
+    by_size = sorted(accepted, key=lambda kind: (kind.size, kind.token))
+    if profile := need.profile:
+        return next((kind for kind in by_size if kind.slice_size(profile)), by_size[-1])
+    return next((kind for kind in by_size if kind.size >= need.share), by_size[-1])
+
+
+def _thousandths(need: Need, kind: Kind) -> int:
+    """Rounded down, so that what fits on a card never adds up to more than it."""
+    if need.profile and not kind.slice_size(need.profile):
+        return int(MILLI * part_of_card(need.profile))
+    return MILLI * need.size_on(kind) // kind.size
+
+
 def _inert(text: str) -> str:
-    """A spreadsheet would run some text as a formula, but not behind an apostrophe."""
-    is_live = text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{text}" if is_live else text
+    """On one line, and behind an apostrophe if a spreadsheet would run it as a formula."""
+    line = " ".join(text.split())
+    return f"'{line}" if line.startswith(("=", "+", "-", "@")) else line
 
 
 def as_csv(rows: Iterable[Sequence[str | int]]) -> str:

@@ -16,7 +16,7 @@ class Point(Result, frozen=True):
     demand: int
     allocated: float
     refused: float
-    fragmented: float  # free, but in pieces that a typical task cannot use
+    fragmented: float  # in pieces that a typical task cannot use, or held beyond a task's demand
     stranded: float  # free, but on nodes that lack the CPU, memory or model for a typical task
     cpu_allocated: float | None  # percent of the fleet's CPU; None if that has no limit
     memory_allocated: float | None

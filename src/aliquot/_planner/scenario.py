@@ -47,6 +47,14 @@ class Scenario:
     def _dedicated(self) -> "Scenario":
         return make_scenario([host.node for host in self.hosts], self.jobs, sharing=False)
 
+    def allocated(self, row: int, node: int, cards: int) -> float:
+        """What a placed task counts for: its demand, and never more than the cards that it got.
+
+        They are smaller only where `dedicated` gives out whole a card that is otherwise sliced.
+        """
+        kind = self.hosts[node].kind
+        return min(self.shapes[row].demand, cards * kind.size if kind else 0)
+
     def under(self, policy: str) -> "Scenario":
         """As that policy sees it. Rows, nodes, demands and capacity are the same for all."""
         return self._dedicated if policy == DEDICATED else self

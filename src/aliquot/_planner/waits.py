@@ -24,9 +24,9 @@ def measure_waits(scenario: Scenario, stays: Sequence[Stay]) -> Timeline:
     edges = (time for stay in stays for time in (stay.arrived_s, stay.started_s, stay.ended_s))
     times = np.unique([time for time in edges if time < math.inf])
     held = [
-        (stay.started_s, stay.ended_s, scenario.shapes[stay.row].demand)
+        (stay.started_s, stay.ended_s, scenario.allocated(stay.row, spot.node, len(spot.cards)))
         for stay in stays
-        if stay.spot
+        if (spot := stay.spot)
     ]
     allocated = _level(times, held) * 100 / scenario.capacity
     queued = [(s.arrived_s, s.started_s, 1) for s in stays if scenario.shapes[s.row].is_placeable]

@@ -73,7 +73,7 @@ def plan(
         policies=replays.policy or plan_options.POLICIES,
         demand=None if replays.in_order else replays.demand or plan_options.DEFAULT_DEMAND,
         seeds=1 if replays.in_order else replays.seeds or plan_options.DEFAULT_SEEDS,
-        quote=Quote(buying.fit.upper(), buying.price, cards_per_node) if buying.fit else None,
+        quote=Quote(buying.model, buying.price, cards_per_node) if buying.model else None,
         wants_placements=placements is not None,
         notes=sources.notes,
     )

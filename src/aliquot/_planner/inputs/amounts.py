@@ -8,9 +8,10 @@ from aliquot._planner.inputs.numbers import CellError, Notation
 from aliquot._planner.inputs.table import Table
 
 SIZE_UNITS = [prefix + ending for prefix in "kmgt" for ending in ("b", "ib", "i")]
-MILLI_PER_CPU_UNIT = {
+MILLI_PER_CPU_UNIT: dict[str, int | Decimal] = {
     **dict.fromkeys(["core", "cores", "vcpu", "vcpus", "cpu", "cpus"], 1000),
     **dict.fromkeys(["m", "milli", "millis", "millicores"], 1),
+    "units": Decimal(1000) / 1024,  # as ECS counts
 }
 _MAX_CORES = 1_000_000
 _LARGEST_LIKELY_GIB = {"gpu_memory": 288, "memory": 512}
@@ -34,7 +35,7 @@ def gpus(text: str, _unit: str, notation: Notation) -> Decimal:
 
 def cpu_milli(text: str, heading_unit: str, notation: Notation) -> int:
     usual = MILLI_PER_CPU_UNIT[heading_unit or "cores"]
-    number, unit = notation.amount(text, "2, 0.5 or 500m", whole_if_bare=usual == 1)
+    number, unit = notation.amount(text, "2, 0.5 or 500m", whole_if_bare=usual <= 1)
     if unit and unit not in MILLI_PER_CPU_UNIT:
         raise CellError("has an unknown unit. Write it like 2, 0.5 or 500m.")
     milli = number * MILLI_PER_CPU_UNIT.get(unit, usual)

@@ -19,7 +19,10 @@ _ANSWERS = {
 
 def read_nodes(file: File, notes: list[str]) -> list[Node]:
     table = Table(file, kinds.OF_NODES, notes)
-    table.require("gpus", fix="Add one, with the number of GPUs in each machine.")
+    fix = "Add one, with the number of GPUs in each machine."
+    if count := table.columns.get("count"):
+        fix += f" If {quoted(count.heading)} is that, and not a number of machines, call it gpus."
+    table.require("gpus", fix=fix)
     nodes = [_node(table, row) for row in table.rows]
     _check_names(table)
     amounts.note_doubtful_sizes(table)
@@ -79,7 +82,10 @@ def _note_assumptions(table: Table, nodes: list[Node]) -> None:
         if names:
             which = "any node" if len(names) == len(nodes) else listed(names)
             table.note(f"no {what} is given for {which}, so there it sets no limit.")
-    for name, gpu_mib in dict.fromkeys((node.model, node.gpu_mib) for node in nodes):
+    pairs = zip(table.rows, nodes, strict=True)
+    if sliced := [node.name for row, node in pairs if node.mig and table.text(row, "gpu_memory")]:
+        table.note(f"slices have their model's sizes, whatever the GPU memory of {listed(sliced)}.")
+    for name, gpu_mib in dict.fromkeys((n.model, n.gpu_mib) for n in nodes if not n.mig):
         if (model := catalogued(name)) and gpu_mib and gpu_mib > offered_mib(model):
             table.note(
                 f"the plan uses {gpu_mib} MiB for each {name}, but tasks can have only "

@@ -24,8 +24,10 @@ def cards(count: float) -> str:
 
 
 def money(amount: float | None) -> str:
-    """With no currency, because a price comes with none."""
-    return ABSENT if amount is None else f"{amount:,.2f}".removesuffix(".00")
+    """With no currency, because a price comes with none. One by the hour has four decimals."""
+    if amount is None:
+        return ABSENT
+    return f"{amount:,.4f}".removesuffix("0").removesuffix("0").removesuffix(".00")
 
 
 def time_unit(span_s: float) -> tuple[str, int]:

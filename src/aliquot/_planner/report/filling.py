@@ -53,7 +53,7 @@ def plots(outcomes: Sequence[Outcome]) -> list[Element]:
     if not allocated:
         return []
     allocation = [
-        _plot("Allocated GPU", "GPU memory that placed tasks hold. Higher is better.", allocated),
+        _plot("Allocated GPU", "What placed tasks asked for. Higher is better.", allocated),
         _close_up(allocated)
         or _plot(
             "Refused GPU",
@@ -64,7 +64,7 @@ def plots(outcomes: Sequence[Outcome]) -> list[Element]:
     waste = [
         _plot(
             "Fragmented GPU",
-            "Free, but in pieces that a typical task cannot use.",
+            "In pieces that a typical task cannot use, or held by a task that asked for less.",
             _lines(outcomes, lambda point: point.fragmented),
         ),
         _plot(

@@ -78,11 +78,9 @@ def _header(plan: Plan) -> Element:
 def _subject(plan: Plan) -> str:
     text = f"A workload of {counted(plan.tasks, 'task')}"
     if fleet := plan.fleet:
+        models = (f"{n:,} \N{MULTIPLICATION SIGN} {name}" for name, n in fleet.models.items())
         text += f" on {counted(fleet.nodes, 'node')} with {counted(fleet.gpus, 'GPU')}"
-        if any(fleet.models):
-            models = sorted(fleet.models.items(), key=lambda item: -item[1])
-            listed = (f"{n:,} \N{MULTIPLICATION SIGN} {name or 'unnamed'}" for name, n in models)
-            text += f" ({', '.join(listed)})"
+        text += f" ({', '.join(models)})"
     if plan.unplaceable_tasks:
         text += f". No node, even an empty one, can hold {plan.unplaceable_tasks:,} of the tasks"
     return f"{text}."

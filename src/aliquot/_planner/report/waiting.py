@@ -67,7 +67,7 @@ def _plots(timelines: Mapping[str, Timeline]) -> Element | None:
         "div",
         chart(
             "Allocated GPU over time",
-            "GPU memory that running tasks hold.",
+            "What running tasks asked for.",
             allocated,
             x,
             upward(allocated, "%"),
