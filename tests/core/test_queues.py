@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from aliquot._core.launch import Launch
 from aliquot._core.machine import UserPolicy
 from aliquot._core.records import Refusal, Shortage, StopCause
 from aliquot._core.spec import AllGpus, Placing, Port, WholeGpus
@@ -378,3 +379,14 @@ def test_a_task_with_no_queue_goes_after_more_waiting_tasks_than_one_turn_starts
         world.submit(sharing(100))
     world.scheduler.revise(replace(world.state.ledgers["m0"].instance, status="active"))
     assert isinstance(world.run(sharing(9000)), Refusal)
+
+
+def test_a_task_that_is_stopping_in_another_cluster_makes_no_room_in_this_one():
+    world = World(*machines(2), replace(instance(card(), name="far"), cluster="other"))
+    far = Launch("other", "job", 1, sharing(10), "job")
+    world.stop(world.scheduler.launch(far, world.state.registered("other")))
+    world.start(world.submit(asking(WholeGpus(1))))
+    world.submit(replace(asking(WholeGpus(2)), placing=Placing(distinct=True, group="g")))
+    world.wait(601)
+    spoiler = world.submit(replace(asking(None, cpu_units=4000), placing=Placing(group="g")), "b")
+    assert "stopping" not in world.scheduler.wait_of(world[spoiler]).reason

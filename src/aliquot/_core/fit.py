@@ -3,11 +3,13 @@
 from collections.abc import Callable
 
 from aliquot._core import constraints
-from aliquot._core.gpu_fit import Option, share_options, whole_options
 from aliquot._core.ledger import Ledger
+from aliquot._core.option import Option
 from aliquot._core.records import Refusal, Shortage
+from aliquot._core.share_fit import share_options
 from aliquot._core.spec import TaskSpec
 from aliquot._core.users import unservable
+from aliquot._core.whole_fit import whole_options
 
 
 def options(spec: TaskSpec, ledger: Ledger) -> list[Option] | Refusal:

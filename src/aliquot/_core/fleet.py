@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 StandIns = Mapping[Ledger, Ledger | None]
 NO_STAND_INS: StandIns = MappingProxyType({})
 T = TypeVar("T")
+_SPARE_BUILDS = 64
 _MOST_TO_ASK_IN_TURN = 3  # beyond this many instances, the table is quicker
 
 
@@ -57,7 +58,8 @@ class Fleet:
 
     def remove(self, ledger: Ledger) -> None:
         if ledger in self._numbers:
-            self._changed[self._numbers.pop(ledger)] = self._listed = ledger.on_change = None
+            self._changed[self._numbers.pop(ledger)] = None
+            self._listed, ledger.on_change = None, None
             self.gpu_count -= self._gpu_counts.pop(ledger)
             self._derived.clear()
 
@@ -73,10 +75,12 @@ class Fleet:
 
     def table(self) -> "Table":
         """Up to date. It is built at first need, so that a lone machine never loads NumPy."""
-        if self._table is None:
+        # A table never forgets a build, so it is made anew once most of them must be gone.
+        if self._table is None or len(self._table.builds) > 2 * len(self) + _SPARE_BUILDS:
             from aliquot._core.packing.table import Table
 
             self._table = Table(self.cluster)
+            self._changed.update((number, ledger) for ledger, number in self._numbers.items())
         for number, ledger in self._changed.items():
             if ledger is None:
                 self._table.remove(number)

@@ -4,14 +4,15 @@ import math
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
 
-from aliquot._core import fit, gpu_fit, strategies
+from aliquot._core import fit, strategies
 from aliquot._core.base import Frozen
 from aliquot._core.fleet import NO_STAND_INS, StandIns, table_of, unlisted
 from aliquot._core.ledger import Ledger
 from aliquot._core.machine import Device
+from aliquot._core.option import Option
 from aliquot._core.packing.ask import Ask, ask_of
 from aliquot._core.packing.move import move_of
-from aliquot._core.packing.stock import stock_of
+from aliquot._core.packing.stock import Stock, stock_of
 from aliquot._core.policy import TOLERANCE, Lead, Policy
 from aliquot._core.records import Container, Refusal
 from aliquot._core.spec import AllGpus, Share, TaskSpec, WholeGpus
@@ -65,18 +66,24 @@ def _cheapest(
     policy: Policy,
     rank: strategies.Rank | None,
     budget_mib: int | None,
-) -> gpu_fit.Option | None:
+) -> Option | None:
     """Stops once no later lead can do better. Among equals the first wins."""
-    chosen: gpu_fit.Option | None = None
+    chosen: Option | None = None
     best: _Merit | None = None
+    tried: set[tuple[object, Stock]] = set()  # for a task that has no floors to stop at
     for floor, ledger in leads:
         ranks = rank(ledger) if rank else ()
         unbeatable = (ranks, False, floor + TOLERANCE)
         if best and best <= unbeatable:
             break
+        if tried and (ranks, stock_of(ledger)) in tried:
+            continue
         if isinstance(options := fit.options_within(spec, ledger, budget_mib), Refusal):
             continue
-        costs = policy.costs(ask, stock_of(ledger), [move_of(ask, option) for option in options])
+        stock = stock_of(ledger)
+        if ask.is_intricate and not stock.is_irregular:
+            tried.add((ranks, stock))
+        costs = policy.costs(ask, stock, [move_of(ask, option) for option in options])
         for option, cost in zip(options, costs, strict=True):
             if not best or (ranks, option.may_fail, cost + TOLERANCE) < best:
                 chosen, best = option, (ranks, option.may_fail, cost)

@@ -5,17 +5,17 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from aliquot._core import fit, gpu_fit
+from aliquot._core import fit, share_fit
 from aliquot._core.fleet import NO_STAND_INS, StandIns, table_of, unlisted
 from aliquot._core.ledger import Ledger
 from aliquot._core.machine import Device
 from aliquot._core.packing.ask import ask_of
-from aliquot._core.records import Refusal
+from aliquot._core.records import Refusal, Shortage
 from aliquot._core.spec import TaskSpec
 
 
 def _largest_share(ledger: Ledger) -> tuple[int, Device | None]:
-    return ledger.derived(gpu_fit.largest_free_share)
+    return ledger.derived(share_fit.largest_free_share)
 
 
 def _nearness(miss: tuple[Refusal, Ledger]) -> tuple[int, int]:
@@ -27,9 +27,13 @@ def nearest_miss(misses: Iterable[tuple[Refusal, Ledger]]) -> tuple[Refusal, Led
 
 
 def _miss(spec: TaskSpec, ledger: Ledger, budget_mib: int | None) -> tuple[Refusal, Ledger]:
-    refusal = fit.options_within(spec, ledger, budget_mib)
-    assert isinstance(refusal, Refusal), "placement has passed over an instance with room"
-    return refusal, ledger
+    if isinstance(refusal := fit.options_within(spec, ledger, budget_mib), Refusal):
+        return refusal, ledger
+    # To raise would stop every turn for as long as this one task waited.
+    detail = (
+        f"{ledger.instance.machine.name} has room that placement overlooked. Please report this"
+    )
+    return Refusal(ledger.instance.id, Shortage.GPU, detail), ledger
 
 
 def explain(

@@ -160,3 +160,20 @@ def test_old_demand_is_forgotten_and_its_shapes_are_bounded():
     for mib in range(1, 5000):
         demand.add(Ask(0, 0, mib), 10**6)
     assert len(demand.counts) == len(demand) == 1024
+
+
+def test_a_cluster_with_no_instances_left_is_forgotten():
+    world, policy = fleet_of(*machines(8, 8, **ROOMY))
+    learn(world, sharing(3000))
+    for name in ("m0", "m1"):
+        world.change_instance(name, status="deregistered")
+    assert policy.prices("default").holes
+    policy.prices("another")
+    assert policy.prices("default").holes is None
+
+
+def test_fixed_slices_in_demand_are_used_before_any_is_cut():
+    fixed = mig_ledger(*[dict.fromkeys(range(7), "1g.5gb")] * 8, name="fixed").instance
+    world, _ = fleet_of(*(mig_ledger(*[{}] * 8, name=f"m{n}").instance for n in range(3)), fixed)
+    homes = {world.run(asking(WholeGpus(1, "1g.5gb"))).instance_id for _ in range(56)}
+    assert homes == {"fixed"}

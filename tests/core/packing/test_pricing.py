@@ -68,3 +68,12 @@ def test_prices_are_finite_and_more_room_is_never_worth_less(seed):
     if prices.holes:
         assert prices.holes.price[0] == 0
         assert all(less <= more + 0.01 for less, more in pairwise(prices.holes.price))
+
+
+def test_a_survey_tries_only_the_commonest_constraints():
+    demand, common = Demand(), Ask(0, 0, 100, expressions=("attribute:rack == a",))
+    for number in range(500):
+        demand.add(Ask(0, 0, 100, expressions=(f"attribute:host == {number}",)), 1000)
+        demand.add(common, 1000)
+    survey = take_survey(World(*machines(8)).state.registered("default").table(), demand, 0)
+    assert (len(survey.admitted), len(survey.demand), survey.demand[common]) == (65, 64, 500)

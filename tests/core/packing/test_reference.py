@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from aliquot._core import fit, gpu_fit, strategies
+from aliquot._core import fit, share_fit, strategies
+from aliquot._core.catalogue import GEOMETRIES
 from aliquot._core.packing import array_valuation
 from aliquot._core.packing.ask import ask_of
 from aliquot._core.packing.move import move_of
@@ -16,9 +17,11 @@ from aliquot._core.packing.stock import stock_of
 from aliquot._core.placement import place
 from aliquot._core.records import Refusal
 from aliquot._core.refusals import explain
+from aliquot._core.spec import Placing, Share, WholeGpus
 from aliquot._planner.policies import make_policy
 from tests.support import fleets
-from tests.support.world import World
+from tests.support.records import asking, mig_ledger
+from tests.support.world import World, machines
 
 
 def history(seed, makers, task, policy_name):
@@ -53,7 +56,7 @@ def cheapest_on(ledger, spec, policy):
 def grounds(refusal, ledger):
     """Several instances may be equally near or equally roomy, and either may be named."""
     largest = re.search(r"still free is (\d+) MiB", refusal.detail)[1]
-    return refusal.shortage, gpu_fit.largest_free_share(ledger)[0], largest
+    return refusal.shortage, share_fit.largest_free_share(ledger)[0], largest
 
 
 def any_task(chance):
@@ -78,6 +81,7 @@ def test_the_table_finds_as_good_a_place_and_refuses_for_the_same_reason(seed, m
             for ledgers in (fleet, list(fleet))
         )
         seen[type(plain)] += 1
+        assert type(fast) is type(plain)
         by_id = {ledger.instance.id: ledger for ledger in fleet}
         found, best = by_id[fast.instance_id], by_id[plain.instance_id]
         if isinstance(plain, Refusal):
@@ -105,6 +109,49 @@ def test_a_baseline_places_every_task_that_fits_somewhere(seed, policy_name):
     for spec, policy, fleet in history(seed, ANY, any_task, policy_name):
         fits = any(not isinstance(fit.options(spec, ledger), Refusal) for ledger in fleet)
         assert bool(place(spec, fleet, policy)) == fits
+
+
+@pytest.mark.parametrize("model", GEOMETRIES)
+def test_the_table_finds_room_for_a_share_that_fills_a_slice_of_any_model(model):
+    for profile in (one for one in GEOMETRIES[model].profiles if one.is_plain):
+        world = World(*(mig_ledger({}, model=model, name=f"m{n}").instance for n in range(4)))
+        count = 4 * len(GEOMETRIES[model].filled(profile.name))
+        share = Share(profile.memory_mib, profile=profile.name)
+        refused = [isinstance(world.run(asking(share)), Refusal) for _ in range(count + 1)]
+        assert refused == [False] * count + [True]
+
+
+def test_the_table_finds_slices_whose_size_is_unknown():
+    def unsized(name):
+        made = mig_ledger({0: "1g.5gb", 1: "1g.5gb"}, name=name).instance
+        devices = tuple(replace(device, memory_mib=None) for device in made.machine.devices)
+        cards = tuple(replace(card, geometry=None) for card in made.machine.mig_cards)
+        return replace(made, machine=replace(made.machine, devices=devices, mig_cards=cards))
+
+    world = World(*(unsized(f"m{number}") for number in range(4)))
+    homes = [world.run(asking(WholeGpus(count, "1g.5gb"))).instance_id for count in (2, 1)]
+    assert homes == ["m0", "m1"]
+
+
+def test_room_that_a_policy_overlooks_holds_up_no_other_task():
+    class Blind(Priced):
+        def leads(self, ask, table):
+            return iter(()) if ask.gpus else super().leads(ask, table)
+
+    world = World(*machines(1, 1, 1, 1), policy=Blind())
+    missed = world.submit(asking(WholeGpus(1)))
+    world.wait(1000)
+    assert "placement overlooked" in world.scheduler.wait_of(world[missed]).reason
+    assert not isinstance(world.run(asking(Share(1000))), Refusal)
+
+
+def test_a_table_forgets_the_builds_that_are_gone():
+    world = World(*machines(8, 8, 8, 8))
+    for number in range(100):
+        world.change_instance("m0", attributes=(("release", str(number)),))
+        spec = replace(asking(Share(10)), placing=Placing((f"attribute:release == {number}",)))
+        assert world.run(spec).instance_id == "m0"
+    assert len(world.state.registered("default").table().builds) < 74
 
 
 def test_these_histories_are_long_enough_for_every_kind_of_price():

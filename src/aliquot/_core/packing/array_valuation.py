@@ -27,7 +27,9 @@ class ArrayValuation:
         self._card_mib = np.array([build.frame.card_mib for build in table.builds], float)
         self._whole = np.zeros(self.build_count)
         self._whole[: len(prices.whole)] = prices.whole
-        self._holes = np.array(prices.holes[1:]) if prices.holes else None
+        # With no prices, one level stands for all holes: they need nothing.
+        self._grain_mib, *columns = prices.holes or (1, [0.0], [0.0], [0.0])
+        self._hole_price, self._hole_needs = np.array(columns[0]), np.array(columns[1:])
         self._reach = ArrayReach(prices, self._card_mib)
         self._slice_prices: dict[tuple[int, str | None], Array] = {}
         self._figures = self._figures_of_all()
@@ -99,15 +101,12 @@ class ArrayValuation:
             yield next(openings.lowest_first(table, rows[some], exact))
         yield from openings.lowest_first(table, rows, with_reach(slice(None)))
 
-    def _levels(self, free_mib: Array, columns: int | slice) -> Array:
-        assert self._holes is not None and self._plain.prices.holes  # noqa: PT018
-        grain_mib = self._plain.prices.holes.grain_mib
-        levels = free_mib // grain_mib if grain_mib > 1 else free_mib
-        found: Array = self._holes[columns].take(levels, axis=-1, mode="clip")
-        return found
+    def _by_level(self, figures: Array, free_mib: Array) -> Array:
+        levels = free_mib // self._grain_mib if self._grain_mib > 1 else free_mib
+        return figures.take(levels, axis=-1, mode="clip")
 
     def _hole_prices(self, free_mib: Array) -> Array:
-        return free_mib if self._holes is None else self._levels(free_mib, 0)
+        return self._by_level(self._hole_price, free_mib) if self._plain.prices.holes else free_mib
 
     def _prices(self, ask: Ask, found: Openings, build: Array) -> Array:
         taken = np.maximum(
@@ -138,13 +137,13 @@ class ArrayValuation:
         prices = self._plain.prices
         rates = OPEN_ROOM_NEED * prices.cpu_per_mib, OPEN_ROOM_NEED * prices.memory_per_mib
         needs: Array = np.multiply.outer(rates, open_mib)
-        return needs if self._holes is None else needs + self._levels(hole_mib, slice(1, 3))
+        needs += self._by_level(self._hole_needs, hole_mib)
+        return needs
 
     def _change_in_needs(self, found: Openings) -> Array:
         opened = found.taken_mib * found.is_open
         needs = self._needs(found.hole_mib, found.card_mib - opened * found.copies)
-        if self._holes is not None:
-            needs -= self._levels(found.taken_mib - opened, slice(1, 3))
+        needs -= self._by_level(self._hole_needs, found.taken_mib - opened)
         return needs
 
     def _rest(self, build: Array, holdings: Array, needs: Array) -> Array:

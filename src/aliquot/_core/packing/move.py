@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from aliquot._core.geometry import Position
-from aliquot._core.gpu_fit import Option
+from aliquot._core.option import Option
 from aliquot._core.packing.ask import Ask
 from aliquot._core.packing.stock import Piece, pieces_of
 

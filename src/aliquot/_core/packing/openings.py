@@ -130,9 +130,8 @@ def lowest_first(table: Table, rows: Array, floors: Array) -> Iterator[Lead]:
 def leads(table: Table, ask: Ask, rank: Callable[[Openings], Iterator[Lead]]) -> Iterator[Lead]:
     """Where the arrays cannot tell what a task would cost, its instances come with no floor."""
     if ask.is_intricate or table.irregular_count:
-        unknown = table.stocks[t.GPU_MIB if ask.is_intricate else t.IRREGULAR] > 0
-        unknown |= table.stocks[t.IDLE] * ask.is_intricate > 0
-        for row in (hosts(table, ask) & unknown).nonzero()[0].tolist():
-            yield from (Lead(-math.inf, ledger) for ledger in members(table, row))
+        for group in map(table.groups.__getitem__, hosts(table, ask).nonzero()[0].tolist()):
+            if group.stock.is_irregular or (ask.is_intricate and group.stock.pieces):
+                yield from (Lead(-math.inf, ledger) for ledger in members(table, group.row))
     if not ask.is_intricate:
         yield from rank(find(table, ask))

@@ -38,6 +38,7 @@ class _Market:
 
     def __init__(self) -> None:
         self.demand = Demand()
+        self.fleet: Fleet | None = None
         self.table: Table | None = None  # whose builds the prices speak of
         self.plain = Valuation(Prices(), {})
         self.arrays: ArrayValuation | None = None
@@ -47,7 +48,7 @@ class _Market:
         self.build_count = 0
 
     def use(self, table: "Table") -> None:
-        """A table is new when the state has been loaded again, and numbers its builds anew."""
+        """A new table numbers its builds anew, so the old prices do not apply."""
         if self.table is not table:
             self.table, self.build_count = table, 0
             self.adopt(table, Prices())
@@ -64,6 +65,8 @@ class Priced:
 
     def _market(self, cluster: str) -> _Market:
         if cluster not in self._markets:
+            # A deleted cluster has no instances.
+            self._markets = {n: m for n, m in self._markets.items() if m.fleet is None or m.fleet}
             self._markets[cluster] = _Market()
         return self._markets[cluster]
 
@@ -99,7 +102,7 @@ class Priced:
             self._refresh_if_due(self._market(fleet.cluster), fleet)
 
     def _refresh_if_due(self, market: _Market, fleet: Fleet) -> None:
-        arrivals = market.arrivals - market.surveyed_at[0]
+        market.fleet, arrivals = fleet, market.arrivals - market.surveyed_at[0]
         is_too_few = fleet.gpu_count < LEAST_GPUS or len(market.demand) < LEAST_ARRIVALS
         if is_too_few or market.is_being_priced or not arrivals:
             return

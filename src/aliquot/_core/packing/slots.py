@@ -43,8 +43,9 @@ class Slots(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def free_mib(slots: Slots) -> int:
-    total = slots.geometry.slots
-    return slots.geometry.memory_mib * (total - slots.taken.bit_count()) // max(1, total)
+    """No less than any slices could get. On a B200, half the card holds more than half of it."""
+    slot_mib = max(-(-p.memory_mib // max(1, p.size)) for p in slots.geometry.profiles)
+    return slot_mib * max(0, slots.geometry.slots - slots.taken.bit_count())
 
 
 @lru_cache(maxsize=4096)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from aliquot._core import gpu_fit, slicing
+from aliquot._core import share_fit, slicing, whole_fit
 from aliquot._core.attributes import attributes_of
 from aliquot._core.ledger import Ledger
 from aliquot._core.machine import Device
@@ -125,8 +125,8 @@ def _untouched_pieces(instance: Instance) -> dict[str, Piece | None]:
 
 def _piece(ledger: Ledger, device: Device) -> Piece | None:
     machine, free_mib = ledger.instance.machine, ledger.free_mib(device)
-    is_idle = gpu_fit.is_idle(ledger, device)
-    takes_shares = free_mib > 0 and machine.can_share and gpu_fit.takes_shares(ledger, device)
+    is_idle = whole_fit.is_idle(ledger, device)
+    takes_shares = free_mib > 0 and machine.can_share and share_fit.takes_shares(ledger, device)
     if not (is_idle or takes_shares):
         return None
     by_profile = device.slice is not None and machine.mig_strategy == "mixed"

@@ -1,5 +1,6 @@
 """A copy of all that prices are worked out from, so that this can happen elsewhere."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from aliquot._core.packing.columns import Array
 from aliquot._core.packing.demand import Demand
 from aliquot._core.packing.stock import Frame
 from aliquot._core.packing.table import Table
+
+_MOST_CONSTRAINTS = 64  # each is tried on every build, so tasks with rarer ones are left out
 
 
 class Survey(NamedTuple):
@@ -24,9 +27,12 @@ class Survey(NamedTuple):
 
 
 def take_survey(table: Table, demand: Demand, turnover: float) -> Survey:
-    constraints = {(), *(ask.expressions for ask in demand.counts)}
+    uses = Counter[tuple[str, ...]]()
+    for ask, count in demand.counts.items():
+        uses[ask.expressions] += count
+    constraints = {(), *dict(uses.most_common(_MOST_CONSTRAINTS))}
     return Survey(
-        dict(demand.counts),
+        {ask: count for ask, count in demand.counts.items() if ask.expressions in constraints},
         turnover,
         [build.frame for build in table.builds],
         {expressions: table.admitted(expressions) for expressions in constraints},

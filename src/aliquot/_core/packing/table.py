@@ -15,6 +15,7 @@ CPU, MEMORY, GPU_MIB, IDLE, BUILD, LEAST_IDLE, LARGEST_SHARE, IRREGULAR, FIRST, 
 FREE, STOCK, FORM, COPIES = range(4)
 HOLDING = slice(CPU, IDLE + 1)
 _MOST_CONSTRAINTS = 1024
+_NONE_YET = np.zeros(0, bool)
 
 
 class Group(NamedTuple):
@@ -95,14 +96,14 @@ class Table:
 
     def admitted(self, expressions: tuple[str, ...]) -> Array:
         """For each build, whether it is active and meets these constraints on attributes."""
-        known = self._admitted.get(expressions)
-        if known is None or len(known) < len(self.builds):
-            if len(self._admitted) >= _MOST_CONSTRAINTS:
-                self._admitted.clear()
-            earlier = [] if known is None else known.tolist()
+        known = self._admitted.pop(expressions, _NONE_YET)
+        if len(known) < len(self.builds):
             later = [
                 build.is_active and constraints.met_by(expressions, dict(build.attributes))
-                for build in list(self.builds)[len(earlier) :]
+                for build in list(self.builds)[len(known) :]
             ]
-            known = self._admitted[expressions] = np.array(earlier + later, bool)
+            known = np.append(known, later)
+        if len(self._admitted) >= _MOST_CONSTRAINTS:
+            del self._admitted[next(iter(self._admitted))]  # the longest unused
+        self._admitted[expressions] = known
         return known

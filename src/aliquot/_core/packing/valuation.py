@@ -83,7 +83,8 @@ class Valuation:
         if piece.slots:
             return self._price_of_card(piece.slots)
         if piece.is_for_slices:
-            return piece.free_mib * (1 + self.prices.profiles.get(piece.profile or "", 0))
+            # Less than the same slice would cost to cut, since it blocks no other.
+            return piece.free_mib * (1 + self.prices.profiles.get(piece.profile or "", 0) / 2)
         price: float = piece.free_mib
         if holes := self.prices.holes:
             price = holes.price[min(piece.free_mib // holes.grain_mib, len(holes.price) - 1)]

@@ -152,7 +152,8 @@ class Admission:
         turn, ticket = self._turn, ticket_of(task)
         ledgers = turn.state.registered(task.cluster)
         borrowers = list(quotas.evictable(turn.state, task))
-        if not (borrowers or turn.state.stopping):
+        stopping = turn.state.stopping.values()
+        if not (borrowers or any(other.cluster == task.cluster for other in stopping)):
             return False
         queue, held = self._account(task)
         bounds = (

@@ -1,0 +1,34 @@
+"""One way to place a task on an instance."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from aliquot._core.ledger import Ledger
+from aliquot._core.machine import Device
+from aliquot._core.spec import TaskSpec
+
+
+class Option(NamedTuple):
+    """Whole devices are in the order of its containers."""
+
+    ledger: Ledger
+    devices: tuple[Device, ...]
+    cuts: bool = False  # it needs a slice that is neither there nor granted already
+
+    @property
+    def may_fail(self) -> bool:
+        """Whether it cuts a card where that has just failed. Any other option goes first."""
+        if not self.cuts:
+            return False
+        failing = {card.index for card in self.ledger.machine.mig_cards if card.cut_fault}
+        return any(device.index in failing for device in self.devices)
+
+    def gpu_mib(self, spec: TaskSpec) -> int:
+        """The GPU memory that the task would hold."""
+        return spec.share_mib or sum(device.memory_mib or 0 for device in self.devices)
+
+
+def options_to_cut(ledger: Ledger, slices: Iterable[Device]) -> list[Option]:
+    """Those that are there already come first, and so win a tie."""
+    options = [Option(ledger, (d,), cuts=bool(d.slice and d.slice.planned)) for d in slices]
+    return sorted(options, key=lambda option: option.cuts)
