@@ -14,6 +14,9 @@ import openb
 import workloads as w
 from trials import churn, fill, queue
 
+from aliquot._planner.inputs.files import read_file
+from aliquot._planner.inputs.node_table import read_nodes
+from aliquot._planner.inputs.task_table import read_jobs
 from aliquot._planner.records import Job, Node
 
 POLICIES = ("best-fit", "fgd", "aliquot")
@@ -34,6 +37,12 @@ def mixed(sizes: int, whole: int = 0, *, named: bool = True) -> Setting:
         w.shares(chance, 2000, sizes, 40_000)
         + w.whole(chance, whole, [1, 1, 1, 1, 2, 2, 4], _MODELS, named=named),
     )
+
+
+def example(_chance: np.random.Generator) -> tuple[list[Node], list[Job]]:
+    folder = Path(__file__).parents[2] / "examples/plan"
+    nodes, tasks = (read_file(str(folder / name)) for name in ("nodes.csv", "tasks.csv"))
+    return read_nodes(nodes, []), read_jobs(tasks, [])
 
 
 def many_gpus(chance: np.random.Generator) -> tuple[list[Node], list[Job]]:
@@ -66,11 +75,13 @@ def cases(folder: Path | None) -> list[Case]:
         Case("Mixed cards, 2,000 sizes", fill, mixed(2000), 10),
         Case("Mixed cards, and whole GPUs by model", fill, mixed(20, 300), 10),
         Case("Mixed cards, and whole GPUs of any model", fill, mixed(20, 300, named=False), 10),
+        Case("The planner's example", fill, example, 200),
         Case("Many GPUs a task", fill, many_gpus, 10),
         Case("MIG", fill, sliced, 20),
         Case("One host, 8 sizes", fill, small(1), 2000),
         Case("One host, 100 sizes", fill, small(1, 100), 2000),
         Case("Four hosts", fill, small(4), 1000),
+        Case("Eight hosts", fill, small(8), 400),
         Case("16 hosts", fill, small(16), 100),
     ]
     for trial in (churn, queue):
@@ -78,8 +89,8 @@ def cases(folder: Path | None) -> list[Case]:
             Case("Mixed cards, 20 sizes", trial, mixed(20), 10),
             Case("Many GPUs a task", trial, many_gpus, 10),
             Case("MIG", trial, sliced, 10),
-            Case("One host, 8 sizes", trial, small(1), 100),
-            Case("Four hosts", trial, small(4), 150),
+            Case("One host, 8 sizes", trial, small(1), 60),
+            Case("Four hosts", trial, small(4), 100),
         ]
     if folder:
         found += [

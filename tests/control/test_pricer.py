@@ -17,7 +17,7 @@ from tests.support.world import World, machines
 @pytest.fixture
 def survey():
     (demand := Demand()).add(Ask(100, 100, 3700), 16)
-    return take_survey(World(*machines(8, 8)).state.registered("default").table(), demand, 0)
+    return take_survey(World(*machines(8, 8)).state.registered("default").table(), demand, 16, 0)
 
 
 def pricing_processes(pid=None):
@@ -101,8 +101,6 @@ def test_a_server_places_by_what_it_has_learnt_also_after_a_kill(workspace):
         server.stop_all()
         return task["containerInstanceArn"] == tight
 
-    assert spoils_the_hole()
-    assert not pricing_processes(server.process.pid)
     for _ in range(10):
         run(usual, 10)
     server.stop_all()
@@ -110,6 +108,7 @@ def test_a_server_places_by_what_it_has_learnt_also_after_a_kill(workspace):
     server.kill()
     eventually(lambda: not is_alive(child.pid), "the pricing process to follow its server")
     server.start()
+    eventually(lambda: pricing_processes(server.process.pid), "pricing, with no new request")
     eventually(lambda: not spoils_the_hole(), "the stored tasks to be priced")
 
 

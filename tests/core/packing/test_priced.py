@@ -87,6 +87,14 @@ def test_a_slice_is_cut_where_it_spares_the_profile_that_is_in_demand(wanted, st
     assert seat.position.start == start
 
 
+def test_shares_take_the_large_cards_where_whole_gpus_would_waste_them():
+    large = [instance(card(0, 20_000), card(1, 20_000), name=f"big{n}", **ROOMY) for n in range(20)]
+    world, _ = fleet_of(*machines(*[2] * 60, **ROOMY), *large)
+    learn(world, sharing(5000), sharing(5000), asking(WholeGpus(1)), times=11)
+    assert {world.run(sharing(5000)).instance_id[0] for _ in range(8)} == {"b"}
+    assert world.run(asking(WholeGpus(1))).instance_id[0] == "m"
+
+
 def test_a_strategy_wins_over_the_prices():
     world, policy = fleet_of(*machines(*[8] * 6, **ROOMY))
     learn(world, sharing(5000))
@@ -107,7 +115,7 @@ def test_tasks_are_placed_while_prices_are_awaited_and_only_one_survey_is_out():
     world, policy = fleet_of(*machines(*[8] * 6, **ROOMY), pricer=lambda *o: orders.append(o))
     assert not any(isinstance(world.run(sharing(3000)), Refusal) for _ in range(100))
     ((survey, deliver),) = orders
-    assert (sum(survey.demand.values()), policy.prices("default").holes) == (8, None)
+    assert (sum(survey.demand.values()), policy.prices("default").holes) == (2, None)
     deliver(work_out(survey))
     assert policy.prices("default").holes
 
@@ -134,13 +142,18 @@ def test_a_new_server_learns_from_the_stored_tasks():
 
 
 def test_services_and_queues_count_as_demand_once_for_each_task():
-    orders = []
-    world, _ = fleet_of(*machines(*[8] * 2, **ROOMY), pricer=lambda *o: orders.append(o))
+    surveys = []
+
+    def at_once(survey, deliver):
+        surveys.append(survey)
+        deliver(None)
+
+    world, _ = fleet_of(*machines(*[8] * 2, **ROOMY), pricer=at_once)
     world.create(asking(WholeGpus(8)), 2)
     for _ in range(6):
         world.submit(asking(Share(1000)))
         world.wait(700)
-    assert sorted(orders[0][0].demand.values()) == [2, 6]
+    assert sorted(surveys[-1].demand.values()) == [2, 6]
 
 
 def test_a_client_that_keeps_trying_one_task_counts_once():

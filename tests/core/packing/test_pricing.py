@@ -16,7 +16,7 @@ def prices_for(world, *asks):
     demand = Demand()
     for ask in asks:
         demand.add(ask, 1000)
-    return work_out(take_survey(world.state.registered("default").table(), demand, 0))
+    return work_out(take_survey(world.state.registered("default").table(), demand, 16, 0))
 
 
 def price_of(prices, free_mib):
@@ -75,5 +75,5 @@ def test_a_survey_tries_only_the_commonest_constraints():
     for number in range(500):
         demand.add(Ask(0, 0, 100, expressions=(f"attribute:host == {number}",)), 1000)
         demand.add(common, 1000)
-    survey = take_survey(World(*machines(8)).state.registered("default").table(), demand, 0)
+    survey = take_survey(World(*machines(8)).state.registered("default").table(), demand, 16, 0)
     assert (len(survey.admitted), len(survey.demand), survey.demand[common]) == (65, 64, 500)

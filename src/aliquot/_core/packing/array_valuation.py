@@ -112,7 +112,8 @@ class ArrayValuation:
         taken = np.maximum(
             self._hole_prices(found.taken_mib), self._whole.take(build) * found.is_idle_gpu
         )
-        prices: Array = (taken + self._plain.tightness_weight * found.taken_mib) * found.copies
+        looseness = np.minimum(found.taken_mib, self._plain.prices.least_card_mib)
+        prices: Array = (taken + self._plain.tightness_weight * looseness) * found.copies
         if ask.share_mib:
             prices -= self._hole_prices(found.hole_mib)
         if found.form is None:

@@ -27,8 +27,6 @@ class Demand:
             return False
         else:
             self._refused.add(ask)
-        if not ask.needs_gpu:
-            return True
         self._recent.append(ask)
         self.counts[ask] += 1
         most = min(MOST_ARRIVALS, max(_LEAST_ARRIVALS, _ARRIVALS_PER_GPU * gpu_count))

@@ -10,16 +10,17 @@ from aliquot._core.packing.survey import Supply, Survey
 
 
 class Forecast(NamedTuple):
-    """A row for each shape of task that some build could hold."""
+    """A row for each shape of GPU task that some build could hold."""
 
     counts: Array
     cpu_units: Array
     memory_mib: Array
     share_mib: Array
     gpus: Array
-    gpu_mib: Array  # all that it takes, with a whole GPU as the mean of those that it accepts
+    gpu_mib: Array  # all that it takes, with a whole GPU as the smallest that it accepts
     profiles: list[str | None]
     allowed: Array  # a column for each build
+    host_needs: Array  # the CPU and the memory of them all, and of the tasks with no GPU
 
     @property
     def demand_mib(self) -> Array:
@@ -46,13 +47,15 @@ def forecast_of(survey: Survey, supply: Supply) -> Forecast:
         if ask.profile:
             allowed[row] &= slice_mib[ask.profile] > 0
             slices_mib[row] = ask.slices * slice_mib[ask.profile].max()
-    mean_card_mib = allowed @ (nodes * gpus * card_mib) / np.maximum(allowed @ (nodes * gpus), 1)
-    gpu_mib = needs[:, 2] + needs[:, 3] * mean_card_mib + slices_mib
+    least_card_mib = np.where(allowed, card_mib, card_mib.max(initial=1)).min(axis=1, initial=2**40)
+    gpu_mib = needs[:, 2] + needs[:, 3] * least_card_mib + slices_mib
     kept = (allowed.any(axis=1) & (gpu_mib > 0)).nonzero()[0]
     counts = np.array(list(survey.demand.values()), float)
     profiles = [asks[row].profile for row in kept]
     cpu, memory, share, whole = needs[kept].T
-    return Forecast(counts[kept], cpu, memory, share, whole, gpu_mib[kept], profiles, allowed[kept])
+    host_needs = counts * allowed.any(axis=1) @ needs[:, :2]
+    shapes = counts[kept], cpu, memory, share, whole, gpu_mib[kept]
+    return Forecast(*shapes, profiles, allowed[kept], host_needs)
 
 
 def merge(figures: Array, apart: Array, most: int) -> Array:

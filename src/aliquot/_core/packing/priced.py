@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 # It is given a survey, and hands back prices whenever it has them, or None if it has failed.
 Pricer = Callable[["Survey", Callable[[Prices | None], None]], None]
 
-# With fewer GPUs or arrivals than this, chance outweighs any forecast.
-LEAST_GPUS, LEAST_ARRIVALS = 16, 8
+LEAST_GPUS = 16  # with fewer, chance outweighs any forecast
+LEAST_ARRIVALS = 2
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 32, 400  # arrivals between two sets of prices
 _INTERVAL_PER_GPU, _INTERVAL_AT_TURNOVER = 0.06, 200
 
@@ -124,4 +124,4 @@ class Priced:
             if prices:
                 market.adopt(table, prices)
 
-        self._pricer(take_survey(table, market.demand, turnover), deliver)
+        self._pricer(take_survey(table, market.demand, fleet.gpu_count, turnover), deliver)

@@ -1,5 +1,6 @@
 """What free room is worth to the tasks that are yet to come. All worth is in MiB of GPU memory."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -29,7 +30,9 @@ class Prices(NamedTuple):
     whole: Sequence[float] = ()  # an idle GPU's price, for each build
     typical: Sequence[Typical] = ()
     weights: Sequence[Sequence[float]] = ()  # for each build, of each typical task's reach
-    cpu_per_mib: float = 0  # what tasks need on average, for each MiB of GPU memory
-    memory_per_mib: float = 0
+    cpu_per_mib: float = 0.0  # what tasks need on average, for each MiB of GPU memory
+    memory_per_mib: float = 0.0
     profiles: Mapping[str, float] = {}  # their parts of the demand for slices
+    gpu_count: int = 0
+    least_card_mib: float = math.inf  # no piece counts as looser, so idle cards of all sizes tie
     turnover: float = 0  # departures for each arrival, up to 1

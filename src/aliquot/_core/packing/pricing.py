@@ -1,21 +1,14 @@
 """Works out prices from a survey. This is the slow part, so a server has it done elsewhere."""
 
 import math
-from array import array
 
 import numpy as np
 
-from aliquot._core.packing import flow, scarcity
-from aliquot._core.packing.columns import Array
-from aliquot._core.packing.forecast import Forecast, forecast_of, mean_by, merge
-from aliquot._core.packing.prices import Holes, Prices
-from aliquot._core.packing.survey import Supply, Survey, supply_of
-
-_MOST_SIZES = 24
-_MOST_GRAINS = 8192
-# The forecast as a multiple of the free room. One program's prices jump; a mean of three does not.
-_SCALES = (0.9, 1.05, 1.2)
-_GAIN_MIB = 0.001  # anything less is rounding
+from aliquot._core.packing import scarcity
+from aliquot._core.packing.forecast import forecast_of
+from aliquot._core.packing.gpu_prices import price_gpus
+from aliquot._core.packing.prices import Prices
+from aliquot._core.packing.survey import Survey, supply_of
 
 
 def work_out(survey: Survey) -> Prices:
@@ -25,7 +18,7 @@ def work_out(survey: Survey) -> Prices:
         return Prices(turnover=survey.turnover)
     card_mib = np.array([frame.card_mib for frame in survey.frames])
     largest_mib = max(max(frame.largest_share_mib, frame.card_mib) for frame in survey.frames)
-    holes, whole = _prices_of_gpus(forecast, supply, largest_mib)
+    holes, whole = price_gpus(forecast, supply, card_mib, largest_mib)
     demand_mib, by_profile = forecast.demand_mib, dict[str, float]()
     for profile, mib in zip(forecast.profiles, demand_mib.tolist(), strict=True):
         if profile:
@@ -33,72 +26,11 @@ def work_out(survey: Survey) -> Prices:
     return Prices(
         holes,
         whole.tolist(),
-        *scarcity.weigh(forecast, supply, card_mib, survey.turnover),
+        *scarcity.weigh(forecast, supply, survey),
         cpu_per_mib=float(forecast.counts @ forecast.cpu_units / demand_mib.sum()),
         memory_per_mib=float(forecast.counts @ forecast.memory_mib / demand_mib.sum()),
         profiles={name: mib / sum(by_profile.values()) for name, mib in by_profile.items()},
+        least_card_mib=float(min(card_mib[card_mib > 1], default=math.inf)),
+        gpu_count=survey.gpu_count,
         turnover=survey.turnover,
     )
-
-
-def _prices_of_gpus(
-    forecast: Forecast, supply: Supply, largest_mib: int
-) -> tuple[Holes | None, Array]:
-    """Those of holes, and for each build what an idle GPU is worth to tasks that want it whole."""
-    is_share, is_whole = forecast.share_mib > 0, forecast.gpus > 0
-    whole_prices = np.zeros(forecast.allowed.shape[1])
-    free_mib = supply.holes_mib @ supply.hole_counts + supply.idle_mib @ supply.idle_counts
-    if not (free_mib and (demand_mib := forecast.demand_mib[is_share | is_whole].sum())):
-        return None, whole_prices
-    expected = forecast.counts * free_mib / demand_mib
-
-    counts = expected[is_share]
-    labels = merge(forecast.share_mib[is_share, None], np.zeros(len(counts)), _MOST_SIZES)
-    sizes, *needs = (
-        mean_by(labels, column[is_share], counts)
-        for column in (forecast.share_mib, forecast.cpu_units, forecast.memory_mib)
-    )
-    # Requests for whole GPUs differ only in the builds that they accept.
-    builds, kinds = np.unique(forecast.allowed[is_whole], axis=0, return_inverse=True)
-    gpus = (expected * forecast.gpus)[is_whole]
-    whole_mib = mean_by(kinds, (forecast.gpu_mib / np.maximum(forecast.gpus, 1))[is_whole], gpus)
-    # Idle GPUs differ only in their size, and in the requests that accept them.
-    takers = np.unique(builds.T, axis=0, return_inverse=True)[1][supply.idle_build]
-    alike = merge(supply.idle_mib[:, None], takers, len(takers) + 1)
-    sample = np.unique(alike, return_index=True)[1]
-    market = flow.Market(
-        sizes := sizes.round(),
-        np.bincount(labels, counts),
-        whole_mib,
-        np.bincount(kinds, gpus),
-        builds[:, supply.idle_build[sample]],
-        supply.holes_mib,
-        supply.hole_counts,
-        supply.idle_mib[sample],
-        np.bincount(alike, supply.idle_counts),
-    )
-
-    grain_mib = math.ceil(largest_mib / _MOST_GRAINS)
-    grains, levels = np.ceil(sizes / grain_mib).astype(int), largest_mib // grain_mib + 1
-    hole_prices, mean_profits = np.zeros(levels), np.zeros(len(sizes))
-    for share_profits, whole_profits in flow.profits(market, _SCALES):
-        hole_prices += _best_fillings(grains, share_profits[:, None], levels)[0] / len(_SCALES)
-        mean_profits += share_profits / len(_SCALES)
-        whole_prices += (whole_profits[:, None] * builds).max(axis=0, initial=0) / len(_SCALES)
-    _, *hole_needs = _best_fillings(grains, np.column_stack([mean_profits, *needs]), levels)
-    columns = (array("d", column.tobytes()) for column in (hole_prices, *hole_needs))
-    return Holes(grain_mib, *columns), whole_prices
-
-
-def _best_fillings(sizes: Array, figures: Array, levels: int) -> Array:
-    """For each level, the sums of the figures over the shares that gain most by the first."""
-    best = np.zeros((figures.shape[1], levels))
-    for size, figure in zip(sizes.tolist(), figures, strict=True):
-        if size >= levels or figure[0] <= best[0, size] + _GAIN_MIB:
-            continue
-        # Twice as many copies each time, so that any number of them is a sum of these steps.
-        while size < levels:
-            more = best[:, :-size] + figure[:, None]
-            np.copyto(best[:, size:], more, where=more[0] > best[0, size:] + _GAIN_MIB)
-            size, figure = 2 * size, 2 * figure
-    return best

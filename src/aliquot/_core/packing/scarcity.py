@@ -6,19 +6,23 @@ from aliquot._core.packing import table as t
 from aliquot._core.packing.columns import Array
 from aliquot._core.packing.forecast import Forecast, mean_by, merge
 from aliquot._core.packing.prices import Typical
-from aliquot._core.packing.survey import Supply
+from aliquot._core.packing.survey import Supply, Survey
 
 _MOST_TYPICAL = 20
-_WEIGHT, _WEIGHT_OF_GROUPS = 0.12, 0.015  # for a task of one GPU or less, and for one of several
+_WEIGHT, _WEIGHT_OF_GROUPS = 0.1, 0.015  # for a task of one GPU or less, and for one of several
 _WEIGHT_OF_GROUPS_AT_TURNOVER = 0.04
+_EASY_PRESSURE, _MOST_URGENCY = 0.75, 2.5  # pressure is what is needed over what is free
+_SMALL_FLEET_GPUS = 200
 _LEAST_ROOM = 0.03
+_THRIFT = 3
 _STEEPNESS = 1.3
 
 
 def weigh(
-    forecast: Forecast, supply: Supply, card_mib: Array, turnover: float
+    forecast: Forecast, supply: Supply, survey: Survey
 ) -> tuple[list[Typical], list[list[float]]]:
     """The typical tasks, and their weights on each build."""
+    card_mib = np.array([frame.card_mib for frame in survey.frames])
     per_gib = np.array([forecast.cpu_units, forecast.memory_mib]) * 1024 / forecast.gpu_mib
     figures = np.column_stack([*per_gib, np.sqrt(forecast.gpu_mib)])
     # Tasks of 3 GPUs go with those of 4, so that the sizes are few.
@@ -47,11 +51,27 @@ def weigh(
     # A kind of task that is expected only a few times may well come twice as often.
     expected = np.bincount(labels, forecast.counts) * free_mib / demand_mib.sum()
     parts = demand_mib / demand_mib.sum() * (1 + 1 / np.sqrt(expected[labels]))
-    of_groups = _WEIGHT_OF_GROUPS + _WEIGHT_OF_GROUPS_AT_TURNOVER * turnover
-    parts *= np.where(forecast.gpus > 1, of_groups, _WEIGHT)
+    urgency = _urgency(forecast, stocks, free_mib)
+    # On a small fleet the prices of holes say less, and reach has to say more.
+    of_singles = _WEIGHT * urgency * (1 + _SMALL_FLEET_GPUS / survey.gpu_count)
+    of_groups = (_WEIGHT_OF_GROUPS + _WEIGHT_OF_GROUPS_AT_TURNOVER * survey.turnover) * urgency**0.5
+    parts *= np.where(forecast.gpus > 1, of_groups, of_singles)
     weights = np.zeros_like(room)
     for row in range(len(typical)):
-        allowed = forecast.allowed[labels == row]
-        its_room = np.maximum(allowed @ room[row] / free_mib, _LEAST_ROOM)
-        weights[row] = parts[labels == row] / its_room**_STEEPNESS @ allowed
+        members = labels == row
+        suited = forecast.allowed[members]
+        if gpus[row]:
+            # A whole GPU that is larger than it need be is a poor place.
+            least_mib = forecast.gpu_mib[members] / forecast.gpus[members]
+            suited = suited * (least_mib[:, None] / card_mib) ** _THRIFT
+        its_room = np.maximum(suited @ room[row] / free_mib, _LEAST_ROOM)
+        weights[row] = parts[members] / its_room**_STEEPNESS @ suited
     return typical, weights.T.tolist()
+
+
+def _urgency(forecast: Forecast, stocks: Array, free_mib: int) -> float:
+    """More than 1 where CPU or memory may run out before the GPUs do."""
+    needed = forecast.host_needs * free_mib / forecast.demand_mib.sum()
+    free = stocks[[t.CPU, t.MEMORY]].astype(float) @ stocks[t.COUNT]
+    pressure = float((needed / np.maximum(free, 1)).max())
+    return min(max(1, pressure / _EASY_PRESSURE) ** 4, _MOST_URGENCY)

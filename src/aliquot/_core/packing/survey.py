@@ -17,6 +17,7 @@ _MOST_CONSTRAINTS = 64  # each is tried on every build, so tasks with rarer ones
 
 class Survey(NamedTuple):
     demand: dict[Ask, int]
+    gpu_count: int
     turnover: float
     frames: list[Frame]  # for each build
     admitted: dict[tuple[str, ...], Array]  # for each set of constraints, the builds that meet it
@@ -26,13 +27,14 @@ class Survey(NamedTuple):
     is_idle_gpu: Array
 
 
-def take_survey(table: Table, demand: Demand, turnover: float) -> Survey:
+def take_survey(table: Table, demand: Demand, gpu_count: int, turnover: float) -> Survey:
     uses = Counter[tuple[str, ...]]()
     for ask, count in demand.counts.items():
         uses[ask.expressions] += count
     constraints = {(), *dict(uses.most_common(_MOST_CONSTRAINTS))}
     return Survey(
         {ask: count for ask, count in demand.counts.items() if ask.expressions in constraints},
+        gpu_count,
         turnover,
         [build.frame for build in table.builds],
         {expressions: table.admitted(expressions) for expressions in constraints},

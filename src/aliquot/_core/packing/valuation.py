@@ -16,10 +16,10 @@ from aliquot._core.packing.stock import Build, Piece, Stock
 
 PACKING = 0.9  # no node's CPU and memory divide evenly among tasks
 PACKING_OF_GROUPS = 3.5  # one task of several GPUs that fits is nearly as good as many
-OPEN_ROOM_NEED = 0.8  # an idle GPU can go to a task that needs less than the average
+OPEN_ROOM_NEED = 0.9  # an idle GPU can go to a task that needs less than the average
 _SHORTFALL = 0.25
-_TIGHTNESS, _TIGHTNESS_AT_TURNOVER = 0.03, 0.12  # of the piece that is taken
-_WHOLENESS, _WHOLENESS_AT_TURNOVER = 0.0005, 0.01
+_TIGHTNESS, _TIGHTNESS_AT_TURNOVER, _TIGHTNESS_ON_16_GPUS = 0.03, 0.12, 2
+_WHOLENESS, _WHOLENESS_AT_TURNOVER, _WHOLENESS_ON_16_GPUS = 0.0005, 0.01, 0.02
 _UNSEEN_PROFILES = 0.2  # the part of the demand for slices that is taken to be for any profile
 
 
@@ -42,6 +42,11 @@ class Valuation:
         self.shortfall_weight = _SHORTFALL * (1 - prices.turnover)
         self.wholeness_weight = _WHOLENESS + _WHOLENESS_AT_TURNOVER * prices.turnover
         self.tightness_weight = _TIGHTNESS + _TIGHTNESS_AT_TURNOVER * prices.turnover
+        if prices.gpu_count:
+            # On a small fleet, the task that a hole is kept for may well never come.
+            smallness = 16 / prices.gpu_count
+            self.wholeness_weight += _WHOLENESS_ON_16_GPUS * smallness
+            self.tightness_weight += _TIGHTNESS_ON_16_GPUS * smallness**3
         # What a placement would leave is what the next one finds.
         self._reach = lru_cache(maxsize=4096)(partial(_reach, prices))
         self._card_prices: dict[Slots, float] = {}
@@ -74,7 +79,8 @@ class Valuation:
     def price_of_move(self, move: Move, build: int | None) -> float:
         price = 0.0
         for piece in move.taken:
-            price += self._price(piece, build) + self.tightness_weight * piece.free_mib
+            looseness = min(piece.free_mib, self.prices.least_card_mib)
+            price += self._price(piece, build) + self.tightness_weight * looseness
         for piece in move.left:
             price -= self._price(piece, build)
         return price
