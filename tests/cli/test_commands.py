@@ -118,3 +118,9 @@ def test_serve_explains_a_port_that_is_taken(workspace):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = workspace.cli("serve", "--port", taken.getsockname()[1], check=False)
     assert "Choose another --host or --port" in done.stderr
+
+
+@pytest.mark.parametrize("option", ["run --priority", "run --gpu-compute", "serve --nodes"])
+def test_a_fraction_is_not_rounded_to_a_whole_number(workspace, option):
+    done = workspace.cli(*option.split(), "1.5", check=False)
+    assert (done.returncode != 0, "not a whole number" in done.stderr) == (True, True)

@@ -5,7 +5,13 @@ from math import ceil
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
 
 from aliquot._core import lifecycle
 from aliquot._core.machine import UserPolicy
@@ -275,3 +281,9 @@ class Fleet(RuleBasedStateMachine):
 
 TestAnyHistory = Fleet.TestCase
 TestAnyHistory.settings = settings(max_examples=150, stateful_step_count=50)
+
+
+def test_any_history_with_the_table_and_prices_of_a_large_fleet(monkeypatch):
+    monkeypatch.setattr("aliquot._core.fleet._MOST_TO_ASK_IN_TURN", 0)
+    monkeypatch.setattr("aliquot._core.packing.priced.LEAST_GPUS", 1)
+    run_state_machine_as_test(Fleet, settings=settings(max_examples=20, stateful_step_count=50))

@@ -9,6 +9,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from aliquot._app.state_directory import absolute
+from aliquot._cli.options import WHOLE_NUMBER
 from aliquot._core.base import AliquotError
 from aliquot._core.confinement import is_set_by_aliquot
 from aliquot._core.geometry import is_profile_name
@@ -32,7 +33,9 @@ def _repeatable(*names: str, summary: str) -> Parameter:
 class CommandOptions:
     gpu_memory: Annotated[str | None, Parameter(help="A share of one GPU, such as 4GiB.")] = None
     gpu_compute: Annotated[
-        int | None, Parameter(help="Cap the share at this percentage of the GPU's compute.")
+        int | None,
+        WHOLE_NUMBER,
+        Parameter(help="Cap the share at this percentage of the GPU's compute."),
     ] = None
     gpus: Annotated[str | None, Parameter(help="A number of whole GPUs, or all.")] = None
     mig: Annotated[

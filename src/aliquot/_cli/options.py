@@ -1,11 +1,22 @@
 """The options that several commands share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from cyclopts import Parameter
+from cyclopts import Parameter, Token
 
+
+def _whole_number(_type: object, tokens: Sequence[Token]) -> int:
+    """The parser's own conversion would round 1.5 to 2."""
+    try:
+        return int(tokens[0].value)
+    except ValueError:
+        raise ValueError(f"{tokens[0].value!r} is not a whole number.") from None
+
+
+WHOLE_NUMBER = Parameter(converter=_whole_number)
 StateDir = Annotated[
     Path | None,
     Parameter(

@@ -1,12 +1,12 @@
 """The options that say what `aliquot plan` is to find out."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-from cyclopts import Parameter, Token
+from cyclopts import Parameter
 
+from aliquot._cli.options import WHOLE_NUMBER
 from aliquot._core.base import AliquotError
 from aliquot._core.catalogue import MAX_SIMULATED_GPUS, find_model
 from aliquot._planner.inputs.models import short_name
@@ -14,17 +14,6 @@ from aliquot._planner.inputs.models import short_name
 POLICIES = ("aliquot", "fgd", "best-fit", "random", "dedicated")
 DEFAULT_DEMAND, DEFAULT_SEEDS, DEFAULT_CARDS_PER_NODE = 130, 3, 8
 _MOST_DEMAND, _MOST_SEEDS, _HIGHEST_PRICE = 1000, 1000, 10**12
-
-
-def _whole_number(_type: object, tokens: Sequence[Token]) -> int:
-    """The parser's own conversion would round 1.5 to 2."""
-    try:
-        return int(tokens[0].value)
-    except ValueError:
-        raise ValueError(f"{tokens[0].value!r} is not a whole number.") from None
-
-
-_Count = Annotated[int | None, Parameter(converter=_whole_number)]
 
 
 @Parameter(name="*")
@@ -39,14 +28,16 @@ class ReplayOptions:
         ),
     ] = ()
     demand: Annotated[
-        _Count,
+        int | None,
+        WHOLE_NUMBER,
         Parameter(
             help="Tasks arrive until they ask for this percentage of the fleet's GPUs. "
             f"Default: {DEFAULT_DEMAND}"
         ),
     ] = None
     seeds: Annotated[
-        _Count,
+        int | None,
+        WHOLE_NUMBER,
         Parameter(help=f"How many shuffles to average over. Default: {DEFAULT_SEEDS}"),
     ] = None
     in_order: Annotated[
@@ -85,7 +76,8 @@ class FitOptions:
         float | None, Parameter(help="With --fit: the price of one card, in any currency.")
     ] = None
     cards_per_node: Annotated[
-        _Count,
+        int | None,
+        WHOLE_NUMBER,
         Parameter(help=f"With --fit: the most cards in a node. Default: {DEFAULT_CARDS_PER_NODE}"),
     ] = None
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from aliquot._cli.options import given
+from aliquot._cli.options import WHOLE_NUMBER, given
 from aliquot._core.base import AliquotError
 from aliquot._core.spec import Pairs
 from aliquot._ecs.rules.walk import check_name
@@ -18,6 +18,7 @@ class QueueOptions:
     queue: Annotated[str | None, Parameter(help="Wait in this queue until there is room.")] = None
     priority: Annotated[
         int | None,
+        WHOLE_NUMBER,
         Parameter(
             validator=validators.Number(gt=-(10**9), lt=10**9),
             help="The higher goes first. Default: 0",

@@ -9,6 +9,7 @@ from cyclopts import Parameter, validators
 
 from aliquot._app.state_directory import absolute
 from aliquot._cli.durations import seconds
+from aliquot._cli.options import WHOLE_NUMBER
 from aliquot._core.base import AliquotError
 from aliquot._host import listening
 from aliquot._host.settings import WorkloadSettings
@@ -32,6 +33,7 @@ class WorkloadOptions:
     ] = None
     metadata_port: Annotated[
         int | None,
+        WHOLE_NUMBER,
         Parameter(
             validator=validators.Number(gte=1, lte=65535),
             help="The port for task metadata. Default: a free one, which is then kept.",

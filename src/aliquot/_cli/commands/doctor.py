@@ -11,7 +11,7 @@ from rich.text import Text
 
 from aliquot._cli.connection import connect
 from aliquot._cli.machine_settings import host_settings
-from aliquot._cli.options import Json, MachineOptions, Target
+from aliquot._cli.options import WHOLE_NUMBER, Json, MachineOptions, Target
 from aliquot._cli.output import print_json, printable
 from aliquot._cli.signals import noted_signals
 from aliquot._core import gate
@@ -33,6 +33,7 @@ def doctor(
     ] = False,
     probe_timeout: Annotated[
         int | None,
+        WHOLE_NUMBER,
         Parameter(
             validator=validators.Number(gte=1, lte=3600),
             help=f"Seconds to wait for each step of the probe. Default: {_PROBE_TIMEOUT_S}",

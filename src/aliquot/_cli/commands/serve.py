@@ -8,7 +8,7 @@ from aliquot._app import server
 from aliquot._cli.durations import seconds
 from aliquot._cli.health_options import HealthOptions
 from aliquot._cli.machine_settings import host_settings
-from aliquot._cli.options import MachineOptions, given
+from aliquot._cli.options import WHOLE_NUMBER, MachineOptions, given
 from aliquot._cli.workload_options import WorkloadOptions
 from aliquot._core.base import AliquotError
 from aliquot._core.turn import Pace
@@ -18,7 +18,9 @@ from aliquot._ecs.rules.walk import check_name
 def serve(
     *,
     port: Annotated[
-        int, Parameter(validator=validators.Number(gte=0, lte=65535), help="0 picks a free one.")
+        int,
+        WHOLE_NUMBER,
+        Parameter(validator=validators.Number(gte=0, lte=65535), help="0 picks a free one."),
     ] = 7433,
     host: Annotated[str, Parameter(help="The address to listen on.")] = "127.0.0.1",
     machine: MachineOptions = MachineOptions(),
@@ -49,6 +51,7 @@ def serve(
     ] = False,
     nodes: Annotated[
         int | None,
+        WHOLE_NUMBER,
         Parameter(
             validator=validators.Number(gte=1, lte=100_000),
             help="Instances in a dry run. Default: 1",
