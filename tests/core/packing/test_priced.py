@@ -95,6 +95,13 @@ def test_shares_take_the_large_cards_where_whole_gpus_would_waste_them():
     assert world.run(asking(WholeGpus(1))).instance_id[0] == "m"
 
 
+def test_the_few_hosts_with_most_cpu_are_opened_last():
+    usual = machines(*[8] * 6, cpu_units=96_000, memory_mib=10**6)
+    world, _ = fleet_of(*usual, instance(*map(card, range(8)), name="top", **ROOMY))
+    homes = {world.run(asking(WholeGpus(1), cpu_units=11_000)).instance_id for _ in range(40)}
+    assert "top" not in homes
+
+
 def test_a_strategy_wins_over_the_prices():
     world, policy = fleet_of(*machines(*[8] * 6, **ROOMY))
     learn(world, sharing(5000))

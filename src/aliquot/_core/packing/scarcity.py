@@ -6,6 +6,7 @@ from aliquot._core.packing import table as t
 from aliquot._core.packing.columns import Array
 from aliquot._core.packing.forecast import Forecast, mean_by, merge
 from aliquot._core.packing.prices import Typical
+from aliquot._core.packing.stock import Frame
 from aliquot._core.packing.survey import Supply, Survey
 
 _MOST_TYPICAL = 20
@@ -13,6 +14,7 @@ _WEIGHT, _WEIGHT_OF_GROUPS = 0.1, 0.015  # for a task of one GPU or less, and fo
 _WEIGHT_OF_GROUPS_AT_TURNOVER = 0.04
 _EASY_PRESSURE, _MOST_URGENCY = 0.75, 2.5  # pressure is what is needed over what is free
 _SMALL_FLEET_GPUS = 200
+_FEW_HOSTS, _WEIGHT_OF_THE_UNSEEN = 8, 0.1
 _LEAST_ROOM = 0.03
 _THRIFT = 3
 _STEEPNESS = 1.3
@@ -66,7 +68,22 @@ def weigh(
             suited = suited * (least_mib[:, None] / card_mib) ** _THRIFT
         its_room = np.maximum(suited @ room[row] / free_mib, _LEAST_ROOM)
         weights[row] = parts[members] / its_room**_STEEPNESS @ suited
+    if unseen := _for_the_largest_hosts(survey.frames, stocks):
+        return [*typical, unseen[0]], np.vstack([weights, unseen[1]]).T.tolist()
     return typical, weights.T.tolist()
+
+
+def _for_the_largest_hosts(frames: list[Frame], stocks: Array) -> tuple[Typical, Array] | None:
+    """A task that only a few hosts could take may come unannounced, so those are opened last."""
+    nodes = np.bincount(stocks[t.BUILD], stocks[t.COUNT], len(frames))
+    present = [frame for frame, count in zip(frames, nodes, strict=True) if count]
+    top = max(present, key=lambda frame: (frame.gpus, frame.card_mib, frame.cpu_units))
+    alike = (f.cpu_units for f in present if (f.gpus, f.card_mib) == (top.gpus, top.card_mib))
+    next_cpu_units = max((units for units in alike if units < top.cpu_units), default=0)
+    is_top = np.array([frame == top for frame in frames])
+    if not next_cpu_units or top.gpus < 2 or nodes @ is_top > _FEW_HOSTS:
+        return None
+    return Typical(next_cpu_units, 1, top.gpus, 0), _WEIGHT_OF_THE_UNSEEN * is_top
 
 
 def _urgency(forecast: Forecast, stocks: Array, free_mib: int) -> float:
