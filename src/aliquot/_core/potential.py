@@ -7,25 +7,28 @@ from msgspec.structs import replace
 from aliquot._core import constraints, fit
 from aliquot._core.fleet import Fleet
 from aliquot._core.ledger import Ledger
-from aliquot._core.machine import Device
+from aliquot._core.machine import Device, Machine
 from aliquot._core.records import Instance, Refusal
 from aliquot._core.refusals import nearest_miss
 from aliquot._core.spec import Placing, TaskSpec
 
 
 def _at_its_best(instance: Instance) -> Ledger:
-    machine = replace(
-        instance.machine,
-        devices=tuple(map(_unburdened, instance.machine.devices)),
-        mig_cards=tuple(replace(card, sickness=None) for card in instance.machine.mig_cards),
-        engine_absence=None if instance.machine.engine_lost else instance.machine.engine_absence,
+    return Ledger(replace(instance, machine=_when_well(instance.machine), status="active"))
+
+
+def _when_well(machine: Machine) -> Machine:
+    return replace(
+        machine,
+        devices=tuple(map(_unburdened, machine.devices)),
+        mig_cards=tuple(replace(card, sickness=None) for card in machine.mig_cards),
+        engine_absence=None if machine.engine_lost else machine.engine_absence,
     )
-    return Ledger(replace(instance, machine=machine, status="active"))
 
 
 def _likeness(instance: Instance) -> object:
     """All but the names. Slices are told apart by their cards' ids, so those stay."""
-    machine = _at_its_best(instance).machine
+    machine = _when_well(instance.machine)
     devices = tuple(replace(device, id="", outsiders=()) for device in machine.devices)
     cards = tuple(replace(card, id="") for card in machine.mig_cards)
     return instance.attributes, replace(machine, name="", devices=devices, mig_cards=cards)

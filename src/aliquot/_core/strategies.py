@@ -28,8 +28,6 @@ def without_the_moot(placing: Placing, builds: Collection[Build]) -> Placing:
             return True
         return len({dict(build.attributes).get(strategy.attribute) for build in builds}) > 1
 
-    if all(map(matters, placing.strategies)):
-        return placing
     return replace(placing, strategies=tuple(filter(matters, placing.strategies)))
 
 

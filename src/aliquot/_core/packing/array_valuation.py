@@ -44,7 +44,7 @@ class ArrayValuation:
         figures = np.zeros((4, 2 * len(stocks)))
         rows = (pieces[t.FREE] >= 0).nonzero()[0]
         free, copies = pieces[t.FREE][rows], pieces[t.COPIES][rows]
-        is_open = np.array([bool(piece.is_idle or piece.slots) for piece in forms], bool)
+        is_open = np.array([piece.is_open for piece in forms], bool)
         is_open = is_open[pieces[t.FORM][rows]]
         needs = self._needs(free * ~is_open, free * is_open) * copies
         for column in (_NEEDED_CPU, _NEEDED_MEMORY):

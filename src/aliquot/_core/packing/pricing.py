@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from aliquot._core.packing import scarcity
 from aliquot._core.packing.forecast import forecast_of
 from aliquot._core.packing.gpu_prices import price_gpus
@@ -16,7 +14,7 @@ def work_out(survey: Survey) -> Prices:
     forecast = forecast_of(survey, supply)
     if not len(forecast.counts):
         return Prices(turnover=survey.turnover)
-    card_mib = np.array([frame.card_mib for frame in survey.frames])
+    card_mib = survey.card_mib
     largest_mib = max(max(frame.largest_share_mib, frame.card_mib) for frame in survey.frames)
     holes, whole = price_gpus(forecast, supply, card_mib, largest_mib)
     demand_mib, by_profile = forecast.demand_mib, dict[str, float]()

@@ -24,7 +24,7 @@ def weigh(
     forecast: Forecast, supply: Supply, survey: Survey
 ) -> tuple[list[Typical], list[list[float]]]:
     """The typical tasks, and their weights on each build."""
-    card_mib = np.array([frame.card_mib for frame in survey.frames])
+    card_mib = survey.card_mib
     per_gib = np.array([forecast.cpu_units, forecast.memory_mib]) * 1024 / forecast.gpu_mib
     figures = np.column_stack([*per_gib, np.sqrt(forecast.gpu_mib)])
     # Tasks of 3 GPUs go with those of 4, so that the sizes are few.

@@ -22,6 +22,11 @@ class Piece(NamedTuple):
     slots: Slots | None = None
 
     @property
+    def is_open(self) -> bool:
+        """Idle, or a card to cut. Any other piece is a hole."""
+        return self.is_idle or self.slots is not None
+
+    @property
     def is_idle_gpu(self) -> bool:
         return self.is_idle and not self.by_profile
 

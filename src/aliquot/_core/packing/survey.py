@@ -26,6 +26,10 @@ class Survey(NamedTuple):
     is_hole: Array  # for each form
     is_idle_gpu: Array
 
+    @property
+    def card_mib(self) -> Array:
+        return np.array([frame.card_mib for frame in self.frames])
+
 
 def take_survey(table: Table, demand: Demand, gpu_count: int, turnover: float) -> Survey:
     uses = Counter[tuple[str, ...]]()
@@ -40,7 +44,7 @@ def take_survey(table: Table, demand: Demand, gpu_count: int, turnover: float) -
         {expressions: table.admitted(expressions) for expressions in constraints},
         table.stocks.copy(),
         table.pieces.copy(),
-        np.array([not (piece.is_idle or piece.slots) for piece in table.forms], bool),
+        np.array([not piece.is_open for piece in table.forms], bool),
         np.array([piece.is_idle_gpu for piece in table.forms], bool),
     )
 

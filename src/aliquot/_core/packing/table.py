@@ -11,7 +11,7 @@ from aliquot._core.packing.columns import Array, Columns
 from aliquot._core.packing.stock import Build, Piece, Stock, stock_of
 
 # The columns of a stock, and those of a piece.
-CPU, MEMORY, GPU_MIB, IDLE, BUILD, LEAST_IDLE, LARGEST_SHARE, IRREGULAR, FIRST, COUNT = range(10)
+CPU, MEMORY, GPU_MIB, IDLE, BUILD, LEAST_IDLE, LARGEST_SHARE, FIRST, COUNT = range(9)
 FREE, STOCK, FORM, COPIES = range(4)
 HOLDING = slice(CPU, IDLE + 1)
 _MOST_CONSTRAINTS = 1024
@@ -28,7 +28,7 @@ class Group(NamedTuple):
 class Table:
     def __init__(self, cluster: str) -> None:
         self.cluster = cluster
-        self.stocks, self.pieces = Columns(10), Columns(4)
+        self.stocks, self.pieces = Columns(9), Columns(4)
         self.groups: dict[int, Group] = {}  # by row
         self.ledgers: dict[int, Ledger] = {}  # by their number in the fleet
         self.builds: dict[Build, int] = {}
@@ -77,7 +77,6 @@ class Table:
             self.builds.setdefault(stock.build, len(self.builds)),
             next((piece.free_mib for piece in stock.pieces if piece.is_idle_gpu), 0),
             stock.largest_share_mib,
-            stock.is_irregular,
             0,
             0,
         )

@@ -119,7 +119,7 @@ class Valuation:
         prices, holes = self.prices, self.prices.holes
         cpu_units = memory_mib = open_mib = 0.0
         for piece in pieces:
-            if piece.is_idle or piece.slots:
+            if piece.is_open:
                 open_mib += OPEN_ROOM_NEED * piece.free_mib
             elif holes:
                 level = min(piece.free_mib // holes.grain_mib, len(holes.price) - 1)
