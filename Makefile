@@ -6,7 +6,7 @@ COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --gen
 ONE_THREAD := OPENBLAS_NUM_THREADS=1
 JS_CLIENT := tests/clients/js
 
-.PHONY: help run test lint bench bench-placement generate lock js-client
+.PHONY: help run test cluster lint bench bench-placement generate lock js-client
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -15,7 +15,10 @@ run: .venv/run.stamp ## Run the examples; SIMULATE=1xL4 picks simulated GPUs
 	@$(BIN)/python examples/demo.py $(SIMULATE)
 
 test: .venv/dev.stamp js-client ## Run the tests; ARGS="-k name" goes to pytest
-	$(BIN)/python -m pytest -n 3 --dist loadgroup $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
+
+cluster: .venv/dev.stamp ## Run a local Kubernetes until Ctrl-C; as root, with a real node
+	@$(BIN)/python -m tools.cluster
 
 lint: .venv/dev.stamp ## Check style, types and the import contracts
 	$(BIN)/ruff check .
@@ -36,7 +39,7 @@ generate: .venv/dev.stamp ## Regenerate the wire shapes and the compatibility pa
 	$(BIN)/python tools/generate_compatibility.py > docs/compatibility.md
 
 lock: .venv/dev.stamp ## Pin the dependencies again
-	$(COMPILE) --group dev -o requirements/dev.lock
+	$(COMPILE) --group dev --all-extras -o requirements/dev.lock
 	$(COMPILE) --constraint requirements/dev.lock -o requirements/run.lock
 
 $(BIN)/pip:
