@@ -9,8 +9,8 @@ from aliquot._core.base import Frozen
 from aliquot._core.spec import ContainerSpec, HostPath, Mount, Share
 from aliquot._gpu.mps_control import DEFAULT_PIPE_DIRECTORY, PIPE_VARIABLE, MpsControl
 
-_PIPES_IN_CONTAINER = "/run/aliquot-mps"
-_SHARED_MEMORY = "/dev/shm"
+PIPES_IN_CONTAINER = "/run/aliquot-mps"
+SHARED_MEMORY = "/dev/shm"
 
 
 class Access(Frozen, frozen=True):
@@ -21,16 +21,26 @@ class Access(Frozen, frozen=True):
 
 
 def variables(container: ContainerSpec, access: Access) -> dict[str, str]:
+    return grant_variables(
+        access,
+        container.gpu if isinstance(container.gpu, Share) else None,
+        sees_host_devices=confinement.sees_host_devices(container),
+        is_plain=container.is_plain,
+    )
+
+
+def grant_variables(
+    access: Access, share: Share | None, *, sees_host_devices: bool, is_plain: bool = False
+) -> dict[str, str]:
     ids = ",".join(access.device_ids)
     given = {"NVIDIA_VISIBLE_DEVICES": ids or "void"}
     # A container has only its own GPUs anyway, and some programs choke on UUIDs here.
-    if not ids or confinement.sees_host_devices(container):
+    if not ids or sees_host_devices:
         given["CUDA_VISIBLE_DEVICES"] = ids
     if ids and access.simulated:
         given["ALIQUOT_SIMULATED_GPU"] = "1"
-    if isinstance(share := container.gpu, Share):
-        pipes = str(access.pipe_directory) if container.is_plain else _PIPES_IN_CONTAINER
-        given[PIPE_VARIABLE] = pipes
+    if share:
+        given[PIPE_VARIABLE] = str(access.pipe_directory) if is_plain else PIPES_IN_CONTAINER
         # The client sees one GPU. Naming any other number would remove the limit.
         given["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"] = f"0={share.memory_mib}M"
         if share.compute_percent is not None:
@@ -45,12 +55,12 @@ def confine(container: ContainerSpec, access: Access, *, host_shm: bool = False)
     sandbox = container.sandbox
     mounts = [mount for mount in sandbox.mounts if not _reaches_gpu(mount)]
     if access.pipe_directory and not container.is_plain:
-        mounts = [mount for mount in mounts if mount.target != _PIPES_IN_CONTAINER]
-        mounts.append(Mount(HostPath(str(access.pipe_directory)), _PIPES_IN_CONTAINER))
+        mounts = [mount for mount in mounts if mount.target != PIPES_IN_CONTAINER]
+        mounts.append(Mount(HostPath(str(access.pipe_directory)), PIPES_IN_CONTAINER))
         # Some drivers talk to the MPS server through /dev/shm. A definition's own choice wins.
         targets = {place.target for place in mounts} | {place.target for place in sandbox.tmpfs}
-        if host_shm and not sandbox.shared_memory_mib and _SHARED_MEMORY not in targets:
-            mounts.append(Mount(HostPath(_SHARED_MEMORY), _SHARED_MEMORY))
+        if host_shm and not sandbox.shared_memory_mib and SHARED_MEMORY not in targets:
+            mounts.append(Mount(HostPath(SHARED_MEMORY), SHARED_MEMORY))
     devices = tuple(
         device
         for device in sandbox.devices

@@ -65,13 +65,15 @@ class CdiSpec(Frozen, frozen=True):
                 return f"{self.kind}={name}"
         return None
 
-    def staleness(self, driver_version: str | None) -> str | None:
+    def staleness(self, driver_version: str | None, *, sees_host: bool = True) -> str | None:
+        """From inside a container, the host's files cannot be looked for."""
         for file in self.host_files:
             match = re.search(r"/lib(?:cuda|nvidia-ml)\.so\.(\d+\.[\d.]+)$", file)
             if match and driver_version and match[1] != driver_version:
                 why = f"it is for driver {match[1]}, and {driver_version} is running"
                 return f"the CDI spec {self.path} is out of date: {why}"
-        if gone := next((file for file in self.host_files if not Path(file).exists()), None):
+        visible = self.host_files if sees_host else ()
+        if gone := next((file for file in visible if not Path(file).exists()), None):
             return f"the CDI spec {self.path} is out of date: {gone} is gone"
         return None
 

@@ -110,10 +110,13 @@ class OwnLauncher:
         self._log_directory = log_directory
         self._note_path = log_directory / "daemon.json"
         self._child: subprocess.Popen[bytes] | None = None
+        self._note = self._read_note()
+
+    def _read_note(self) -> _Note:
         try:
-            self._note = msgspec.json.decode(self._note_path.read_bytes(), type=_Note)
+            return msgspec.json.decode(self._note_path.read_bytes(), type=_Note)
         except (OSError, msgspec.DecodeError):
-            self._note = _Note()
+            return _Note()
 
     @property
     def multi_user(self) -> bool:

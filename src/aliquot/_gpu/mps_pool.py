@@ -23,7 +23,9 @@ class MpsPool:
         state_directory: Path,
         on_change: Callable[[], None],
         shared_devices: Callable[[], set[str]],
+        new_launcher: Callable[[MpsControl, str, Path], OwnLauncher] = OwnLauncher,
     ) -> None:
+        self._new_launcher = new_launcher
         self._state_directory = state_directory
         self._on_change = on_change
         self._shared_devices = shared_devices
@@ -81,7 +83,7 @@ class MpsPool:
                     await asyncio.to_thread(launcher.discard, keep_logs=failed)
 
     def _own_launcher(self, program: str, pipes: Path, device_id: str = "") -> OwnLauncher:
-        return OwnLauncher(
+        return self._new_launcher(
             MpsControl(program, pipes), device_id, self._state_directory / "mps" / pipes.name
         )
 

@@ -17,6 +17,7 @@ class Simulation(Frozen, frozen=True):
     models: tuple[Model, ...] = ()
     in_mig_mode: bool = False  # those that have the mode
     profile: str | None = None  # of the slices that those start with
+    host_name: str = "host"  # so that the ids of a fleet's GPUs differ
 
     def reading(self, machine: str) -> Reading:
         """Ids stay the same across restarts."""
@@ -67,7 +68,7 @@ def _with_layout(card: Card, layout: Iterable[Position]) -> Card:
 class SimulatedDriver:
     def __init__(self, simulation: Simulation, cut_earlier: Iterable[Seat] = ()) -> None:
         """Slices that were cut earlier are still there, as on a card, unless the card changed."""
-        self._reading = simulation.reading("host")
+        self._reading = simulation.reading(simulation.host_name)
         for seat in cut_earlier:
             layout = (*self._layout(seat.card_id), seat.position)
             if self._is_legal(seat.card_id, layout):

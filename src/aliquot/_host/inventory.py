@@ -69,11 +69,28 @@ async def take_survey(
     return Survey(reading, setup, simulated, settings.mig_strategy)
 
 
-class Inventory:
-    def __init__(self, settings: HostSettings, mps: MpsPool, engines: Engines) -> None:
+def describe_machine(survey: Survey) -> Machine:
+    """As it is with nothing running on it."""
+    return Machine(
+        name=socket.gethostname(),
+        cpu_units=1024 * (os.cpu_count() or 1),
+        memory_mib=psutil.virtual_memory().total // 2**20,
+        architecture=architecture(),
+        devices=survey.offer.devices,
+        mig_cards=survey.offer.mig_cards,
+        mig_strategy=survey.strategy,
+        sharing_blockers=tuple(condition.problem for condition in survey.verdict.unmet),
+        driver_version=survey.reading.driver_version,
+        driver_fault=survey.reading.fault,
+    )
+
+
+class GpuInventory:
+    """The part that a Kubernetes node's agent keeps too."""
+
+    def __init__(self, settings: HostSettings, mps: MpsPool) -> None:
         self.settings = settings
         self._mps = mps
-        self._engines = engines
         claims = Claims(settings.state_directory)
         self._health = _health_for(settings)
         expected = self._health.card_uuids if self._health else tuple
@@ -82,13 +99,10 @@ class Inventory:
         self._renewal = MpsRenewal(mps)
         self._occupancies: dict[str, Occupancy] = {}
         self._survey: Survey | None = None
-        self._engine: EngineInfo | None = None
-        self._engine_absence: str | None = None
         self._saved_info = b""
         self._logged_summary: list[str] = []
         self._presence = Presence()
         self._is_alone = True
-        self.cgroups = cgroups.find()
 
     @property
     def survey(self) -> Survey:
@@ -146,6 +160,41 @@ class Inventory:
             except OSError as error:
                 log.warning("Cannot write %s: %s", info_file.FILE_NAME, error)
 
+    def user_policy(self) -> UserPolicy:
+        return self._mps.user_policy(rootless_engine=False)
+
+    def machine(self) -> Machine:
+        idle = describe_machine(self.survey)
+        return replace(
+            idle,
+            devices=tuple(map(self._with_current_state, idle.devices)),
+            mig_cards=tuple(
+                replace(card, cut_fault=self.slicer.fault(card.id)) for card in idle.mig_cards
+            ),
+            users=self.user_policy(),
+        )
+
+    def _with_current_state(self, device: Device) -> Device:
+        daemon, occupancy = self._mps.daemon(device.id), self._occupancies.get(device.id)
+        holding = occupancy.holding if occupancy else Holding()
+        used_outside = bool(holding.outsiders) or holding.memory_mib > _IDLE_SLICE_MIB
+        return replace(
+            device,
+            slice=device.slice and replace(device.slice, used_outside=used_outside),
+            outside_mib=holding.memory_mib,
+            outsiders=holding.outsiders,
+            sharing_fault=daemon.fault if daemon else None,
+        )
+
+
+class Inventory(GpuInventory):
+    def __init__(self, settings: HostSettings, mps: MpsPool, engines: Engines) -> None:
+        super().__init__(settings, mps)
+        self._engines = engines
+        self._engine: EngineInfo | None = None
+        self._engine_absence: str | None = None
+        self.cgroups = cgroups.find()
+
     async def refresh_engine(self) -> None:
         before = (self._engine, self._engine_absence)
         try:
@@ -163,38 +212,13 @@ class Inventory:
         return self._mps.user_policy(rootless_engine=bool(self._engine and self._engine.rootless))
 
     def machine(self) -> Machine:
-        survey, engine = self.survey, self._engine
-        offer = survey.offer
-        return Machine(
-            name=socket.gethostname(),
-            cpu_units=1024 * (os.cpu_count() or 1),
-            memory_mib=psutil.virtual_memory().total // 2**20,
-            architecture=architecture(),
-            devices=tuple(map(self._with_current_state, offer.devices)),
-            mig_cards=tuple(
-                replace(card, cut_fault=self.slicer.fault(card.id)) for card in offer.mig_cards
-            ),
-            mig_strategy=survey.strategy,
-            sharing_blockers=tuple(condition.problem for condition in survey.verdict.unmet),
-            users=self.user_policy(),
-            driver_version=survey.reading.driver_version,
-            driver_fault=survey.reading.fault,
+        engine = self._engine
+        return replace(
+            super().machine(),
             engine_version=engine.name if engine else None,
             engine_absence=self._engine_absence,
             engine_lost=bool(engine and self._engine_absence),
             limits_plain_processes=self.cgroups is not None,
-        )
-
-    def _with_current_state(self, device: Device) -> Device:
-        daemon, occupancy = self._mps.daemon(device.id), self._occupancies.get(device.id)
-        holding = occupancy.holding if occupancy else Holding()
-        used_outside = bool(holding.outsiders) or holding.memory_mib > _IDLE_SLICE_MIB
-        return replace(
-            device,
-            slice=device.slice and replace(device.slice, used_outside=used_outside),
-            outside_mib=holding.memory_mib,
-            outsiders=holding.outsiders,
-            sharing_fault=daemon.fault if daemon else None,
         )
 
 
