@@ -6,6 +6,7 @@ from cyclopts import App, Parameter, validators
 
 from aliquot._app.state_directory import UNIT_STATE, absolute
 from aliquot._cli.bookings import ask_servers, fix_layouts
+from aliquot._cli.commands.node_agent import agent, mps
 from aliquot._cli.options import StateDir
 from aliquot._cli.output import printable, say, show
 from aliquot._cli.signals import noted_signals
@@ -36,6 +37,8 @@ OwnerOption = Annotated[
 ]
 
 node = App(name="node", help="Set up a GPU machine: MPS, the MIG layout, and the GPUs' owner.")
+node.command(agent, sort_key=3)
+node.command(mps, sort_key=4)
 
 
 def _load(name: str, owner: Owner | None = None) -> NodeConfig:

@@ -1,0 +1,108 @@
+"""A claim's CDI spec, which adds Aliquot's part to the device nodes and libraries of the toolkit's.
+
+Each request is a CDI device, since containers hold requests. A later device's variables replace an
+earlier one's, so each device's are true of the whole container, or have names of their own.
+"""
+
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import msgspec
+
+from aliquot._agent.allocation import Grant
+from aliquot._agent.pods import Holder
+from aliquot._core.base import Frozen
+from aliquot._gpu.access import PIPES_IN_CONTAINER, SHARED_MEMORY, Access, grant_variables
+from aliquot._kube.contract import DRIVER
+
+_KIND = f"{DRIVER}/claim"
+_VERSION = "0.5.0"  # the first in which a device's name may begin with a digit
+_FILE_PREFIX = f"{DRIVER}-claim_"
+
+
+class Edits(Frozen, frozen=True):
+    request: str
+    variables: tuple[tuple[str, str], ...]
+    mounts: tuple[tuple[str, str], ...] = ()  # on the host, and in the container
+
+
+def cdi_name(claim_uid: str, request: str) -> str:
+    return f"{_KIND}={claim_uid}-{request}"
+
+
+def held_with(grant: Grant, grants: Collection[Grant], holders: Collection[Holder]) -> list[str]:
+    """The claim's devices that every container with this request has."""
+    users = [holder for holder in holders if holder.holds(grant.request)]
+    together = (one for one in grants if all(holder.holds(one.request) for holder in users))
+    return [device_id for one in (together if users else [grant]) for device_id in one.device_ids]
+
+
+def edits_for(
+    grant: Grant,
+    access: Access,
+    holders: Collection[Holder],
+    holding_others: Collection[Holder],
+    *,
+    host_shm: bool,
+) -> Edits:
+    """`access` names the devices of `held_with`."""
+    users = [holder for holder in holders if holder.holds(grant.request)]
+    # A list that left out some container's other GPUs would hide them from it.
+    is_whole_list = len({holder.requests for holder in users}) == 1 and not any(
+        holder in holding_others for holder in users
+    )
+    is_privileged = any(holder.is_privileged for holder in users)
+    variables = grant_variables(
+        access, grant.share, sees_host_devices=is_privileged and bool(grant.share or is_whole_list)
+    )
+    if not access.simulated:  # or NVIDIA's runtime would inject them a second time
+        variables["NVIDIA_VISIBLE_DEVICES"] = "void"
+    variables |= {_variable_for(device_id): device_id for device_id in grant.device_ids}
+    mounts = []
+    if access.pipe_directory:
+        mounts.append((str(access.pipe_directory), PIPES_IN_CONTAINER))
+        if host_shm and not any(holder.has_own_shm for holder in users):
+            mounts.append((SHARED_MEMORY, SHARED_MEMORY))
+    return Edits(grant.request, tuple(variables.items()), tuple(mounts))
+
+
+def _variable_for(device_id: str) -> str:
+    return f"ALIQUOT_DEVICE_{re.sub(r'[^A-Z0-9]', '_', device_id.upper())}"
+
+
+class SpecFiles:
+    """Each method raises OSError."""
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+
+    def _path(self, claim_uid: str) -> Path:
+        return self.directory / f"{_FILE_PREFIX}{claim_uid}.json"
+
+    def write(self, claim_uid: str, edits: Collection[Edits]) -> None:
+        devices = [_device(claim_uid, one) for one in edits]
+        content = msgspec.json.encode({"cdiVersion": _VERSION, "kind": _KIND, "devices": devices})
+        path = self._path(claim_uid)
+        if not path.exists() or path.read_bytes() != content:
+            self.directory.mkdir(parents=True, exist_ok=True)
+            draft = path.with_name(f".{path.name}.new")  # runtimes read only .yaml and .json
+            draft.write_bytes(content)
+            draft.replace(path)
+
+    def remove(self, claim_uid: str) -> None:
+        self._path(claim_uid).unlink(missing_ok=True)
+
+
+def _device(claim_uid: str, edits: Edits) -> Mapping[str, object]:
+    options = ["rbind", "rw", "nosuid", "nodev"]
+    return {
+        "name": cdi_name(claim_uid, edits.request).partition("=")[2],
+        "containerEdits": {
+            "env": [f"{name}={value}" for name, value in edits.variables],
+            "mounts": [
+                {"hostPath": source, "containerPath": target, "type": "bind", "options": options}
+                for source, target in edits.mounts
+            ],
+        },
+    }

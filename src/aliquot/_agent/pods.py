@@ -1,0 +1,124 @@
+"""What the agent reads of the Pods that hold its claims."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from aliquot._gpu.access import SHARED_MEMORY
+from aliquot._kube.objects import Object, Shape
+
+
+class _Use(Shape, frozen=True):
+    name: str
+    request: str = ""  # all of the claim's, if empty
+
+
+class _Resources(Shape, frozen=True):
+    claims: tuple[_Use, ...] = ()
+
+
+class _Security(Shape, frozen=True):
+    privileged: bool = False
+    run_as_user: int | None = None
+
+
+class _Mount(Shape, frozen=True):
+    mount_path: str
+
+
+class _Container(Shape, frozen=True):
+    name: str
+    restart_policy: str = ""
+    resources: _Resources = _Resources()
+    security_context: _Security = _Security()
+    volume_mounts: tuple[_Mount, ...] = ()
+
+
+class _Claim(Shape, frozen=True):
+    name: str
+    resource_claim_name: str = ""
+
+
+class _Spec(Shape, frozen=True):
+    containers: tuple[_Container, ...] = ()
+    init_containers: tuple[_Container, ...] = ()
+    resource_claims: tuple[_Claim, ...] = ()
+    security_context: _Security = _Security()
+    active_deadline_seconds: int | None = None
+    termination_grace_period_seconds: int = 30
+
+
+class _ContainerStatus(Shape, frozen=True, rename={"container_id": "containerID"}):
+    container_id: str = ""
+
+
+class _Status(Shape, frozen=True):
+    phase: str = ""
+    start_time: datetime | None = None
+    resource_claim_statuses: tuple[_Claim, ...] = ()
+    container_statuses: tuple[_ContainerStatus, ...] = ()
+    init_container_statuses: tuple[_ContainerStatus, ...] = ()
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A container, as one claim sees it."""
+
+    name: str
+    requests: frozenset[str] | None  # None: all
+    other_claims: tuple[tuple[str, str], ...]  # each one's name, and the request if it names one
+    runs_alone: bool  # an init container that ends before the next one starts
+    is_privileged: bool
+    has_own_shm: bool
+    uid: int | None
+
+    def holds(self, request: str) -> bool:
+        return self.requests is None or request in self.requests
+
+
+class Pod(Object, frozen=True):
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+    @property
+    def claim_names(self) -> dict[str, str]:
+        """By the name that its containers use."""
+        entries = (*self.spec.resource_claims, *self.status.resource_claim_statuses)
+        return {one.name: one.resource_claim_name for one in entries if one.resource_claim_name}
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def cgroup_marks(self) -> set[str]:
+        """One of these is in the cgroup of each of its processes."""
+        statuses = (*self.status.container_statuses, *self.status.init_container_statuses)
+        ids = {one.container_id.rpartition("/")[2] for one in statuses}
+        return cgroup_marks(self.metadata.uid) | ids - {""}
+
+    def holders(self, claim_name: str) -> list[Holder]:
+        names, found = self.claim_names, []
+        for container in (*self.spec.init_containers, *self.spec.containers):
+            uses = [(names.get(use.name, ""), use.request) for use in container.resources.claims]
+            if not (requests := frozenset(asked for name, asked in uses if name == claim_name)):
+                continue
+            is_init = container in self.spec.init_containers
+            security = container.security_context
+            users = (security.run_as_user, self.spec.security_context.run_as_user)
+            targets = {mount.mount_path.rstrip("/") for mount in container.volume_mounts}
+            holder = Holder(
+                name=f"{self.name}/{container.name}",
+                requests=None if "" in requests else requests,
+                other_claims=tuple(use for use in uses if use[0] not in ("", claim_name)),
+                runs_alone=is_init and container.restart_policy != "Always",
+                is_privileged=security.privileged,
+                has_own_shm=SHARED_MEMORY in targets,
+                uid=next((user for user in users if user is not None), None),
+            )
+            found.append(holder)
+        return found
+
+
+def cgroup_marks(pod_uid: str) -> set[str]:
+    """As the cgroupfs and systemd drivers spell it."""
+    return {f"pod{pod_uid}", f"pod{pod_uid.replace('-', '_')}"}

@@ -1,0 +1,128 @@
+"""The commands that run on a Kubernetes node. Only a call of `agent` loads the extra."""
+
+import logging
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+import platformdirs
+from cyclopts import Parameter
+from msgspec.structs import replace
+
+from aliquot._app.state_directory import absolute
+from aliquot._cli.health_options import HealthOptions
+from aliquot._cli.kube_options import Kubeconfig, require_extra
+from aliquot._cli.machine_settings import host_settings
+from aliquot._cli.options import MachineOptions, Simulate
+from aliquot._core.base import AliquotError
+
+_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+
+AgentState = Annotated[
+    Path | None,
+    Parameter(
+        help="The agent's state. Default: /var/lib/aliquot-agent for root, "
+        "else ~/.local/state/aliquot-agent"
+    ),
+]
+
+
+def agent(
+    *,
+    node_name: Annotated[str, Parameter(help="This node's name in the cluster.")],
+    kubeconfig: Kubeconfig = None,
+    kubelet_dir: Annotated[Path, Parameter(help="The kubelet's --root-dir.")] = Path(
+        "/var/lib/kubelet"
+    ),
+    cdi_dir: Annotated[
+        tuple[Path, ...],
+        Parameter(
+            consume_multiple=False,
+            show_default=False,
+            help="Where the runtime finds CDI specs. The agent writes to the last. "
+            "Default: /etc/cdi and /var/run/cdi",
+        ),
+    ] = (),
+    state_dir: AgentState = None,
+    simulate: Simulate = None,
+    mig_strategy: Annotated[
+        str | None,
+        Parameter(
+            help="none: offer no MIG slices. single, the default: each slice counts as one GPU. "
+            "mixed: claims name a profile."
+        ),
+    ] = None,
+    mig_profile: Annotated[
+        str | None, Parameter(help="Start simulated GPUs full of these slices, such as 1g.5gb.")
+    ] = None,
+    mps: Annotated[
+        Literal["auto", "systemd", "supervise", "off"],
+        Parameter(
+            help="Who runs the MPS daemon. auto: nvidia-mps.service if installed, else Aliquot."
+        ),
+    ] = "auto",
+    mps_keeper: Annotated[
+        bool, Parameter(help="Have `aliquot node mps` start Aliquot's MPS daemons.")
+    ] = False,
+    mps_shm: Annotated[
+        Literal["host", "private"], Parameter(help="The /dev/shm that a sharing container gets.")
+    ] = "host",
+    health: HealthOptions = HealthOptions(),
+) -> None:
+    """Offer this node's GPUs to Kubernetes, and prepare them for Pods.
+
+    Pods carry on when it stops, and its next start still knows their grants.
+    """
+    if len(node_name) > 253 or not re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", node_name):
+        raise AliquotError(
+            f"--node-name: {node_name!r} cannot be one. Give the name that `kubectl get nodes` "
+            "shows."
+        )
+    needs_sharing = {"--mps-keeper": mps_keeper, "--mps-shm": mps_shm != "host"}
+    for option in filter(needs_sharing.get, needs_sharing) if mps == "off" else ():
+        raise AliquotError(f"{option} has no effect with --mps off. Leave one of them out.")
+    if mps_keeper and simulate and mps == "auto":
+        raise AliquotError("--mps-keeper has no effect with --simulate. Leave one of them out.")
+    machine = MachineOptions(
+        state_dir=_state_directory(state_dir),
+        simulate=simulate,
+        mig_strategy=mig_strategy,
+        mig_profile=mig_profile,
+        mps=mps,
+        cdi_dir=tuple(absolute(path, "--cdi-dir") for path in cdi_dir),
+    )
+    host = host_settings(machine)
+    host = replace(
+        host,
+        simulation=replace(host.simulation, host_name=node_name),
+        mps_shm=mps_shm,
+        health=health.settings(),
+    )
+    require_extra("`aliquot node agent`")
+    from aliquot._agent import wiring
+
+    _log_to_stderr()
+    kubelet = absolute(kubelet_dir, "--kubelet-dir")
+    wiring.run(wiring.AgentSettings(node_name, host, kubeconfig, kubelet, mps_keeper))
+
+
+def mps(*, state_dir: AgentState = None) -> None:
+    """Keep the MPS daemons of `aliquot node agent --mps-keeper`, apart from its container."""
+    from aliquot._agent import keeper
+
+    _log_to_stderr()
+    keeper.run(_state_directory(state_dir))
+
+
+def _state_directory(chosen: Path | None) -> Path:
+    if chosen:
+        return absolute(chosen, "--state-dir")
+    if os.geteuid() == 0:
+        return Path("/var/lib/aliquot-agent")
+    return platformdirs.user_state_path("aliquot-agent")
+
+
+def _log_to_stderr() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.getLogger("aliquot").setLevel(logging.INFO)
