@@ -5,12 +5,12 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
 
 from msgspec.structs import replace
 
 from aliquot._core import gate
-from aliquot._core.base import AliquotError, Frozen
+from aliquot._core.base import AliquotError
+from aliquot._core.check import Check
 from aliquot._core.geometry import tally
 from aliquot._core.machine import Device, MigCard
 from aliquot._gpu import cdi
@@ -39,13 +39,6 @@ _STRATEGIES = {
     "single": "single: each slice counts as one GPU",
     "mixed": "mixed: slices are asked for by profile, and cut on demand",
 }
-
-
-class Check(Frozen, frozen=True):
-    name: str
-    status: Literal["ok", "warn", "fail"]
-    detail: str
-    fix: str = ""
 
 
 def gate_checks(verdict: gate.Verdict) -> list[Check]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from aliquot._core.check import Check
 from aliquot._core.machine import Device
 from aliquot._core.spec import Share
 from aliquot._gpu.cuda import OUT_OF_MEMORY, CudaError
@@ -15,7 +16,6 @@ from aliquot._gpu.probe_client import NoAnswerError, Patience, ProbeClient, prob
 from aliquot._gpu.probe_daemon import probe_daemon
 from aliquot._gpu.reading import Card, Slice
 from aliquot._gpu.survey import Survey
-from aliquot._host.doctor import Check
 
 _LIMIT_MIB = 1024
 _BELOW_MIB = 256  # leaves room for the client's context, which counts against its limit

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -10,17 +11,19 @@ from rich.console import Console
 from rich.text import Text
 
 from aliquot._cli.connection import connect
+from aliquot._cli.kube_options import BackendName, ClusterOptions, require_extra
 from aliquot._cli.machine_settings import host_settings
-from aliquot._cli.options import WHOLE_NUMBER, Json, MachineOptions, Target
+from aliquot._cli.options import WHOLE_NUMBER, Json, MachineOptions, Target, given
 from aliquot._cli.output import print_json, printable
 from aliquot._cli.signals import noted_signals
 from aliquot._core import gate
 from aliquot._core.base import AliquotError
+from aliquot._core.check import Check
 from aliquot._gpu import info_file
 from aliquot._gpu.probe_client import CancelledError, Patience
 from aliquot._gpu.survey import Survey
 from aliquot._host import probe as enforcement
-from aliquot._host.doctor import Check, examine, gate_checks
+from aliquot._host.doctor import examine, gate_checks
 
 _STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red"}
 _PROBE_TIMEOUT_S = 60
@@ -28,6 +31,7 @@ _PROBE_TIMEOUT_S = 60
 
 def doctor(
     *,
+    backend: BackendName = "host",
     probe: Annotated[
         bool, Parameter(help="Also run CUDA clients on each GPU, to prove that limits hold.")
     ] = False,
@@ -44,12 +48,19 @@ def doctor(
     ] = None,
     as_json: Json = False,
     machine: MachineOptions = MachineOptions(),
+    cluster: ClusterOptions = ClusterOptions(),
 ) -> int:
-    """Check this machine, and say how to fix what is missing. Exits 1 if a check fails.
+    """Check this machine or a cluster, and say how to fix what is missing. Exits 1 on a failure.
 
     Give it the options that you give to `aliquot serve`. A running server's MIG strategy is the
     default.
     """
+    if backend == "kubernetes":
+        own = {"--probe": probe, "--probe-timeout": probe_timeout, "--gpu-info": gpu_info}
+        _refuse_machine_options(machine, list(filter(own.get, own)))
+        return _doctor_of_cluster(cluster, as_json=as_json)
+    for option in given(cluster):
+        raise AliquotError(f"{option} is for a cluster. Add --backend kubernetes, or leave it out.")
     if probe_timeout is not None and not probe:
         raise AliquotError("--probe-timeout is for the probe. Add --probe, or leave it out.")
     probed: list[Check] = []
@@ -96,6 +107,32 @@ def doctor(
                 f"The limits were {'proved on every offered GPU' if is_proved else 'not proved'}."
             )
     return int(any(check.status == "fail" for check in checks))
+
+
+def _refuse_machine_options(machine: MachineOptions, others: list[str]) -> None:
+    # The variable is set for every command, so only another directory can have been asked for.
+    usual = os.environ.get("ALIQUOT_STATE_DIR")
+    if usual is not None and machine.state_dir == Path(usual):
+        machine = dataclasses.replace(machine, state_dir=None)
+    for option in (*others, *given(machine)):
+        raise AliquotError(
+            f"{option} is for this machine, and has no effect with --backend kubernetes. "
+            "Leave one of them out."
+        )
+
+
+def _doctor_of_cluster(cluster: ClusterOptions, *, as_json: bool) -> int:
+    cluster.check()
+    require_extra("--backend kubernetes")
+    from aliquot._kube.doctor import examine_cluster
+
+    found = asyncio.run(examine_cluster(cluster.kubeconfig, cluster.namespace))
+    if as_json:
+        print_json(found)
+    else:
+        _print_checks(found.checks)
+        print(f"\n{found.summary}")
+    return int(any(check.status == "fail" for check in found.checks))
 
 
 def _as_served(machine: MachineOptions) -> MachineOptions:

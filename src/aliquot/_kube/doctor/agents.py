@@ -1,0 +1,64 @@
+"""Where the node agent runs, and what it reports."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from aliquot._core.check import Check, Status
+from aliquot._core.machine import Device, MigCard
+from aliquot._kube.doctor.fleet import Fleet, FleetNode
+from aliquot._kube.doctor.wording import a_few, counted
+
+_SEE_NODE = "Run `aliquot doctor` in that node's agent Pod, which names each fix."
+_TROUBLES: dict[str, tuple[Status, str]] = {
+    "agent-reports": ("warn", "Run the same release of Aliquot here and in the agent."),
+    "node-health": ("warn", "See `kubectl describe node`."),
+    "capability": ("fail", _SEE_NODE),
+    "gpu-health": ("fail", _SEE_NODE),
+    "gpu-offers": ("warn", _SEE_NODE),
+}
+
+
+def agent_checks(fleet: Fleet) -> Iterator[Check]:
+    fix = "Check agent.nodeSelector and agent.tolerations, then the log of the agent's Pod."
+    if not fleet.with_agent:
+        fix = f"Install the Helm chart. If it is installed: {fix[0].lower()}{fix[1:]}"
+        yield Check("agents", "warn", "no node has an agent that has published its GPUs", fix)
+        return
+    machines = [node.machine for node in fleet.with_agent if node.machine]
+    devices = counted(sum(len(machine.offered_devices) for machine in machines), "device")
+    yield Check("agents", "ok", f"{devices} on {counted(len(fleet.with_agent), 'node')}")
+    if bare := [n.name for n in fleet.gpu_nodes if not n.has_agent and not n.rivals]:
+        yield Check("agents", "warn", f"there are GPUs but no agent on {a_few(bare)}", fix)
+    if simulated := [node.name for node in fleet.with_agent if node.is_simulated]:
+        problem = f"the GPUs of {a_few(simulated)} are simulated, and no limit is enforced there"
+        yield Check("simulated", "warn", problem, "For real GPUs, leave agent.simulate empty.")
+    found = defaultdict(list)
+    for node in fleet.with_agent:
+        for name, trouble in _troubles(node):
+            found[name].append(f"{node.name}: {trouble}")
+    for name, (status, fix) in _TROUBLES.items():
+        if found[name]:
+            yield Check(name, status, a_few(found[name], between="; "), fix)
+
+
+def _troubles(node: FleetNode) -> Iterator[tuple[str, str]]:
+    if not node.node.is_ready:
+        yield "node-health", "it is not ready, so its agent's report may be stale"
+    if (machine := node.machine) is None:
+        yield "agent-reports", "its report cannot be read"
+        return
+    if machine.sharing_blockers:
+        yield "capability", f"sharing is withheld ({', '.join(machine.sharing_blockers)})"
+    if machine.driver_fault:
+        yield "gpu-health", machine.driver_fault
+    gpus: list[Device | MigCard] = [*machine.mig_cards, *machine.devices]
+    for gpu in gpus:
+        if gpu.sickness:
+            yield "gpu-health", f"{gpu.label} is sick: {gpu.sickness}"
+    for device in machine.devices:
+        if device.sharing_fault:
+            yield "gpu-health", f"{device.label} takes no new shares: {device.sharing_fault}"
+        elif device.withheld:
+            yield "gpu-offers", f"{device.label} is not offered: {device.withheld}"
+        elif device.whole_only and machine.can_share:
+            yield "gpu-offers", f"{device.label} is only offered whole: {device.whole_only}"
