@@ -20,6 +20,7 @@ def instance_view(ledger: Ledger) -> views.InstanceView:
         limits_plain_processes=machine.limits_plain_processes,
         mig_strategy=machine.mig_strategy,
         gpus=sorted(gpus, key=lambda gpu: gpu.index),
+        closed=machine.why_closed,
     )
 
 
@@ -60,6 +61,7 @@ def _slice_view(ledger: Ledger, device: Device, part: Slice) -> views.SliceView:
 
 
 def _gpu_view(ledger: Ledger, device: Device) -> views.GpuView:
+    grants = ledger.grants(device)
     return views.GpuView(
         id=device.id,
         instance=ledger.instance.machine.name,
@@ -79,8 +81,14 @@ def _gpu_view(ledger: Ledger, device: Device) -> views.GpuView:
                 memory_mib=grant.share.memory_mib if grant.share else None,
                 compute_percent=grant.share.compute_percent if grant.share else None,
             )
-            for grant in ledger.grants(device)
+            for grant in grants
+            if not grant.tenant
         ],
+        tenants=tuple(
+            views.TenantView(grant.tenant, grant.share.memory_mib if grant.share else None)
+            for grant in grants
+            if grant.tenant
+        ),
         slice=_slice_view(ledger, device, device.slice) if device.slice else None,
         health="sick" if device.sickness else "ok",
         outsiders=tuple(views.OutsiderView(o.pid, o.name, o.memory_mib) for o in device.outsiders),

@@ -89,7 +89,7 @@ class OwnRoutes:
 
     async def why_definition(self, request: Request, body: bytes) -> Response:
         cluster = self._context.cluster(*parameters(request, "cluster"))
-        document, findings = read_definition(body)
+        document, findings = read_definition(body, as_pod=self._context.runs_pods)
         if document is None:
             raise invalid(" ".join(str(finding) for finding in findings if finding.is_fault))
         self._context.scheduler.take_turn()

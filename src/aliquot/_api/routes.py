@@ -68,7 +68,7 @@ class Api:
     def _signed(self, handler: _Handler) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
             try:
-                body = await _read_body(request)
+                body = await read_body(request)
                 sigv4.verify(_message(request, body), self._key)
                 self.last_used = time.monotonic()
                 try:
@@ -76,25 +76,25 @@ class Api:
                 finally:  # an error too can rest on a change that is not stored yet
                     await self._context.journal.durable()
             except ApiError as error:
-                response = _error_response(error)
+                response = error_response(error)
             except StoreError as error:
-                problem = f"{error} Nothing was changed. Check the disk, and try again."
-                response = _error_response(ApiError("ServerException", problem, status=500))
+                problem = f"{error} Nothing was changed. Mend that, and try again."
+                response = error_response(ApiError("ServerException", problem, status=500))
             except Exception:
                 log.exception("A request failed")
                 problem = "Aliquot met an unexpected error, which is in the server's log."
-                response = _error_response(ApiError("ServerException", problem, status=500))
+                response = error_response(ApiError("ServerException", problem, status=500))
             response.headers["x-amzn-RequestId"] = str(uuid.uuid4())
             return response
 
         return endpoint
 
 
-def _error_response(error: ApiError) -> Response:
+def error_response(error: ApiError) -> Response:
     return Response(msgspec.json.encode(error.body), error.status, media_type=CONTENT_TYPE)
 
 
-async def _read_body(request: Request) -> bytes:
+async def read_body(request: Request) -> bytes:
     body = bytearray()
     try:
         async for chunk in request.stream():

@@ -47,6 +47,24 @@ def _labels(container: Container, machine: Machine) -> list[str]:
     return [labels.get(device_id, device_id) for device_id in container.device_ids]
 
 
+def _ports(
+    spec: ContainerSpec, container: Container, machine: Machine | None
+) -> list[views.PortView]:
+    """A Pod's port with no host port is reached at the Pod's own address."""
+    direct = (port for port in spec.ports if container.address and not port.host_port)
+    node = machine.name if machine and machine.node else None
+    return [
+        *(
+            views.PortView(b.container_port, b.host_port, b.transport, node)
+            for b in container.bindings
+        ),
+        *(
+            views.PortView(p.container_port, p.container_port, p.transport, container.address)
+            for p in direct
+        ),
+    ]
+
+
 def _container_view(
     spec: ContainerSpec, container: Container, machine: Machine | None
 ) -> views.ContainerView:
@@ -58,9 +76,7 @@ def _container_view(
         gpu_ids=list(container.device_ids),
         gpus=_labels(container, machine) if machine else [],
         share_mib=spec.gpu.memory_mib if isinstance(spec.gpu, Share) else None,
-        ports=[
-            views.PortView(b.container_port, b.host_port, b.transport) for b in container.bindings
-        ],
+        ports=_ports(spec, container, machine),
         exit_code=container.exit_code,
         reason=container.reason,
     )

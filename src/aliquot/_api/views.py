@@ -35,6 +35,13 @@ class OutsiderView(View, frozen=True):
     memory_mib: int | None = msgspec.field(name="memoryMiB")
 
 
+class TenantView(View, frozen=True):
+    """A Kubernetes claim that is no task's."""
+
+    name: str
+    memory_mib: int | None = msgspec.field(name="memoryMiB")  # None for a whole GPU
+
+
 class MigView(View, frozen=True):
     slots: int | None
     profiles: list[str]
@@ -59,6 +66,7 @@ class GpuView(View, frozen=True):
     mig: MigView | None = None
     health: Literal["ok", "sick"] = "ok"  # `problem` says what a sick one has
     outsiders: tuple[OutsiderView, ...] = ()
+    tenants: tuple[TenantView, ...] = ()
 
 
 class InstanceView(View, frozen=True):
@@ -71,12 +79,14 @@ class InstanceView(View, frozen=True):
     limits_plain_processes: bool
     mig_strategy: str
     gpus: list[GpuView]
+    closed: str | None = None  # why a Kubernetes node takes no task just now
 
 
 class PortView(View, frozen=True):
     container_port: int
     host_port: int
     protocol: str
+    address: str | None = None  # where the host port is, if not on the server's machine
 
 
 class ContainerView(View, frozen=True):

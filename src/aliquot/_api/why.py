@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from aliquot._api.views import GpuVerdictView, InstanceVerdictView, WhyView
 from aliquot._core import fit, gpu_fit, potential, room
-from aliquot._core.ledger import Ledger
+from aliquot._core.ledger import Grant, Ledger
 from aliquot._core.machine import Device, MigCard
 from aliquot._core.queues.waitlist import rank, ticket_of
 from aliquot._core.records import Phase, Refusal, Task
@@ -61,8 +61,13 @@ def of_service(service: Service, context: Context) -> WhyView:
 
 
 def _holders(ledger: Ledger, gpu: Device | MigCard) -> list[str]:
-    tasks = (ledger.tasks[g.task_id] for g in ledger.grants(gpu)) if isinstance(gpu, Device) else ()
-    return list(dict.fromkeys(t.group if t.member else f"task:{t.id[:12]}" for t in tasks))
+    def name(grant: Grant) -> str:
+        if grant.tenant:
+            return f"pod:{grant.tenant}"
+        task = ledger.tasks[grant.task_id]
+        return task.group if task.member else f"task:{task.id[:12]}"
+
+    return list(dict.fromkeys(map(name, ledger.grants(gpu) if isinstance(gpu, Device) else ())))
 
 
 def _verdict(spec: TaskSpec, whole: Ledger, holds: Sequence[Hold]) -> InstanceVerdictView:

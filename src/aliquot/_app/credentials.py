@@ -31,12 +31,17 @@ def read_key(path: Path) -> AccessKey:
     return key
 
 
+def new_key() -> AccessKey:
+    key_id = "ALIQ" + base64.b32encode(secrets.token_bytes(10)).decode()
+    return AccessKey(key_id, secrets.token_hex(20))
+
+
+def write_key(path: Path, key: AccessKey) -> None:
+    text = f"[{PROFILE}]\naws_access_key_id = {key.id}\naws_secret_access_key = {key.secret}\n"
+    write_durably(path, text.encode())
+
+
 def ensure_key(path: Path) -> AccessKey:
     if not path.exists():
-        key_id = "ALIQ" + base64.b32encode(secrets.token_bytes(10)).decode()
-        text = (
-            f"[{PROFILE}]\naws_access_key_id = {key_id}\n"
-            f"aws_secret_access_key = {secrets.token_hex(20)}\n"
-        )
-        write_durably(path, text.encode())
+        write_key(path, new_key())
     return read_key(path)

@@ -11,7 +11,9 @@ from aliquot._ecs.rules.walk import Document
 _MAX_FILE_BYTES = 1024 * 1024
 
 
-def load_definition(name: str, report: Callable[[str], None]) -> Document | None:
+def load_definition(
+    name: str, report: Callable[[str], None], *, as_pod: bool = False
+) -> Document | None:
     try:
         with Path("/dev/stdin" if name == "-" else name).open("rb") as file:
             content = file.read(_MAX_FILE_BYTES + 1)
@@ -20,7 +22,9 @@ def load_definition(name: str, report: Callable[[str], None]) -> Document | None
     else:
         too_large = None, [Finding("", "the file is over 1 MiB.", "Name a task definition.")]
         document, findings = (
-            read_definition(content) if len(content) <= _MAX_FILE_BYTES else too_large
+            read_definition(content, as_pod=as_pod)
+            if len(content) <= _MAX_FILE_BYTES
+            else too_large
         )
     report_findings(name, findings, report)
     return document

@@ -5,7 +5,7 @@ import itertools
 from rich.console import Console
 from rich.text import Text
 
-from aliquot._api.views import GpuView, GrantView, InstanceView, OutsiderView, SliceView
+from aliquot._api.views import GpuView, GrantView, InstanceView, OutsiderView, SliceView, TenantView
 from aliquot._cli.output import printable
 
 BAR_WIDTH = 40
@@ -47,6 +47,8 @@ def _instance_lines(
                 *legend,
                 *_problems([gpu]),
             ]
+    if instance.closed:
+        lines.append(Text(f"It takes no tasks: {printable(instance.closed)}.", "yellow"))
     if instance.sharing_blockers:
         state = "Sharing is off" if instance.gpus else "No GPUs"
         reasons = "; ".join(
@@ -123,10 +125,11 @@ def _usage(gpu: GpuView, glyphs: tuple[str, str, str], width: int) -> tuple[Text
     """The bar, what is free, and a line for each part of the bar."""
     fills, outside_fill, free_fill = glyphs
     total = gpu.total_mib or 1
+    holders: list[GrantView | TenantView] = [*gpu.grants, *gpu.tenants]
     parts = [
-        (grant.memory_mib or total, Text(fill, colour), _describe(grant, gpu))
-        for grant, fill, colour in zip(
-            gpu.grants, itertools.cycle(fills), itertools.cycle(_COLOURS), strict=False
+        (holder.memory_mib or total, Text(fill, colour), _describe(holder, gpu))
+        for holder, fill, colour in zip(
+            holders, itertools.cycle(fills), itertools.cycle(_COLOURS), strict=False
         )
     ]
     if gpu.outside_mib or gpu.outsiders:
@@ -150,8 +153,10 @@ def _outsider_line(outsider: OutsiderView) -> Text:
     return Text(f"      pid {outsider.pid}  {printable(outsider.name or 'name unknown')}  {size}")
 
 
-def _describe(grant: GrantView, gpu: GpuView) -> str:
+def _describe(grant: GrantView | TenantView, gpu: GpuView) -> str:
     whole = "whole slice" if gpu.slice else "whole GPU"
     size = f"{grant.memory_mib} MiB" if grant.memory_mib else whole
+    if isinstance(grant, TenantView):
+        return f"{size}  Pod {printable(grant.name)}"
     compute = f", {grant.compute_percent}% compute" if grant.compute_percent else ""
     return f"{size}{compute}  {grant.family}/{grant.container}  {grant.task_id[:SHORT_ID]}"

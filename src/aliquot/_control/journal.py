@@ -113,4 +113,6 @@ class Journal:
 
     def live_records(self) -> list[Record]:
         """Those that a backend acts on."""
-        return [*self.state.placed_tasks(), *self.state.services.values()]
+        state = self.state
+        instances = (ledger.instance for ledger in state.ledgers.values())
+        return [*instances, *state.placed_tasks(), *state.services.values()]

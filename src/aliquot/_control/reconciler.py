@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from aliquot._control.journal import Journal, now
+from aliquot._control.registration import Home, enrol
 from aliquot._core import lifecycle
 from aliquot._core.machine import Machine
-from aliquot._core.records import Container, Record, Stop, StopCause, Task
+from aliquot._core.records import Container, Instance, Record, Stop, StopCause, Task
 from aliquot._core.scheduler import Scheduler
 from aliquot._core.services.deployments import note
 from aliquot._core.services.records import Service
@@ -22,7 +23,10 @@ _STORE_RETRY_S = 1
 
 
 class Reconciler:
-    def __init__(self, journal: Journal, scheduler: Scheduler, backend: Backend) -> None:
+    def __init__(
+        self, journal: Journal, scheduler: Scheduler, backend: Backend, home: Home
+    ) -> None:
+        self._home = home
         self._journal = journal
         self._scheduler = scheduler
         self._backend = backend
@@ -33,12 +37,36 @@ class Reconciler:
                 self._backend.sync(record)
             elif isinstance(record, Service):
                 self._backend.expose(record.key, record.open_port)
+            elif isinstance(record, Instance):
+                self._backend.sync_instance(record)
 
     async def machine_changed(self, instance_id: str, machine: Machine) -> None:
         def change() -> None:
             ledger = self._journal.state.ledgers.get(instance_id)  # or deregistered, and forgotten
             if ledger and ledger.instance.machine != machine:
                 self._scheduler.revise(replace(ledger.instance, machine=machine))
+
+        await self._record(change)
+
+    async def machine_joined(self, instance_id: str, machine: Machine) -> None:
+        await self._record(
+            lambda: enrol(self._journal, self._scheduler, instance_id, machine, self._home)
+        )
+
+    async def machine_left(self, instance_id: str) -> None:
+        def change() -> None:
+            ledger = self._journal.state.ledgers.get(instance_id)
+            if ledger and ledger.instance.status != "deregistered":
+                self._scheduler.deregister(ledger)
+
+        await self._record(change)
+
+    async def machine_drained(self, instance_id: str, *, draining: bool) -> None:
+        def change() -> None:
+            ledger = self._journal.state.ledgers.get(instance_id)
+            status = "draining" if draining else "active"
+            if ledger and ledger.instance.is_registered and ledger.instance.status != status:
+                self._scheduler.revise(replace(ledger.instance, status=status))
 
         await self._record(change)
 
@@ -49,6 +77,16 @@ class Reconciler:
         log.warning("Stopping task %s: %s", task_id, reason)
         stop = Stop(cause, reason, now())
         await self._advance(task_id, lambda task: lifecycle.request_stop(task, stop))
+
+    async def task_refused(self, task: Task, reason: str) -> None:
+        log.info("Placing task %s again: %s", task.id, reason)
+
+        def change() -> None:
+            current = self._journal.state.tasks[task.id]
+            if current.attempt == task.attempt and not current.stop:
+                self._scheduler.place_again(current, reason)
+
+        await self._record(change)
 
     async def task_ended(self, task_id: str) -> None:
         await self._advance(task_id, lambda task: lifecycle.finish(task, now()))

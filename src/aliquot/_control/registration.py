@@ -1,14 +1,21 @@
-"""Brings the stored instances in line with the machines that the backend has at start-up."""
+"""Brings the stored instances in line with the machines that the backend has."""
 
 from msgspec.structs import replace
 
 from aliquot._control.journal import Journal, now
-from aliquot._core.base import AliquotError
+from aliquot._core.base import AliquotError, Frozen
 from aliquot._core.machine import Machine
 from aliquot._core.records import Cluster, Instance
 from aliquot._core.scheduler import Scheduler
 
 DEFAULT_CLUSTER = "default"
+
+
+class Home(Frozen, frozen=True):
+    """Where a server's machines register, and with which version."""
+
+    cluster: str
+    version: str
 
 
 def refuse_other_mode(journal: Journal, *, dry_run: bool) -> None:
@@ -29,10 +36,10 @@ def refuse_other_mode(journal: Journal, *, dry_run: bool) -> None:
 
 
 def register(
-    journal: Journal, scheduler: Scheduler, machines: dict[str, Machine], cluster: str, version: str
+    journal: Journal, scheduler: Scheduler, machines: dict[str, Machine], home: Home
 ) -> None:
     state = journal.state
-    for name in {DEFAULT_CLUSTER, cluster}:
+    for name in {DEFAULT_CLUSTER, home.cluster}:
         if name not in state.clusters or state.clusters[name].deleted_at:
             journal.put(Cluster(name))
     dry_run = any(machine.dry_run for machine in machines.values())
@@ -40,18 +47,27 @@ def register(
         if ledger.instance.id not in machines and (ledger.instance.self_registered or not dry_run):
             scheduler.deregister(ledger)
     for instance_id, machine in machines.items():
-        if instance_id not in state.ledgers:
-            journal.put(Instance(instance_id, cluster, machine, now(), agent_version=version))
-            continue
-        known = state.ledgers[instance_id].instance
-        status = known.status if known.is_registered else "active"
-        current = replace(
-            known,
-            cluster=cluster,
-            machine=machine,
-            status=status,
-            agent_version=version,
-            deregistered_at=None,
-        )
-        if current != known:
-            scheduler.revise(current)
+        enrol(journal, scheduler, instance_id, machine, home)
+
+
+def enrol(
+    journal: Journal, scheduler: Scheduler, instance_id: str, machine: Machine, home: Home
+) -> None:
+    ledger, cluster = (
+        journal.state.ledgers.get(instance_id),
+        journal.state.clusters.get(home.cluster),
+    )
+    known = ledger.instance if ledger else Instance(instance_id, home.cluster, machine, now())
+    status = known.status if known.is_registered else "active"
+    current = replace(
+        known,
+        cluster=home.cluster,
+        machine=machine,
+        status=status if cluster and not cluster.deleted_at else "homeless",
+        agent_version=home.version,
+        deregistered_at=None,
+    )
+    if ledger is None:
+        journal.put(current)
+    elif current != known:
+        scheduler.revise(current)

@@ -21,6 +21,7 @@ def attributes_of(instance: Instance) -> dict[str, str | None]:
     if len(models := {gpu.model for gpu in _gpus(machine)}) == 1:
         model = models.pop()
         attributes[GPU_MODEL] = _SHORT_NAMES.get(model, model)
+    attributes.update(machine.node.attributes if machine.node else ())
     attributes.update(instance.attributes)
     if machine.can_share:
         attributes[SHARING_CAPABILITY] = None

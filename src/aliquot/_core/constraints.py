@@ -66,7 +66,7 @@ def _values(ledger: Ledger, subject: str) -> list[str]:
         case "runningTasksCount":
             return [str(sum(task.phase is Phase.RUNNING for task in ledger.tasks.values()))]
         case "agentConnected":
-            return [str(instance.is_registered).lower()]
+            return [str(instance.is_connected).lower()]
         case "agentVersion":
             return [instance.agent_version]
         case "ec2InstanceId":

@@ -45,6 +45,17 @@ def _draining(_spec: TaskSpec, ledger: Ledger) -> str | None:
     return "the instance is draining. Set it to ACTIVE to place tasks on it" if draining else None
 
 
+def _closed(_spec: TaskSpec, ledger: Ledger) -> str | None:
+    return ledger.instance.machine.why_closed
+
+
+def _pod_limit(_spec: TaskSpec, ledger: Ledger) -> str | None:
+    node = ledger.instance.machine.node
+    if node and len(ledger.tasks) + node.others.pods >= node.most_pods:
+        return f"the node has all the {node.most_pods} Pods that its kubelet allows"
+    return None
+
+
 def _capability(spec: TaskSpec, ledger: Ledger) -> str | None:
     machine = ledger.instance.machine
     if spec.other_accelerators:
@@ -115,10 +126,12 @@ def _ports(spec: TaskSpec, ledger: Ledger) -> str | None:
 _RULES: tuple[tuple[Shortage, Callable[[TaskSpec, Ledger], str | None]], ...] = (
     (Shortage.DEREGISTERED, _deregistered),
     (Shortage.DRAINING, _draining),
+    (Shortage.CLOSED, _closed),
     (Shortage.CONSTRAINT, constraints.unmet),
     (Shortage.CAPABILITY, _capability),
     (Shortage.CAPABILITY, _profiles),
     (Shortage.DISTINCT, constraints.not_distinct),
+    (Shortage.PODS, _pod_limit),
     (Shortage.CPU, _cpu),
     (Shortage.MEMORY, _memory),
     (Shortage.PORTS, _ports),

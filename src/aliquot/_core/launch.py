@@ -16,6 +16,7 @@ class Launch(Frozen, frozen=True):
     document: str = "{}"
     member: Membership | None = None
     ticket: Ticket | None = None
+    is_pinned: bool = False
 
     def task(self, task_id: str, now: float) -> Task:
         """It is not placed yet."""
@@ -35,4 +36,5 @@ class Launch(Frozen, frozen=True):
             document=self.document,
             member=self.member,
             ticket=self.ticket,
+            is_pinned=self.is_pinned,
         )

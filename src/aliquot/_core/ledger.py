@@ -21,18 +21,28 @@ class Grant(Frozen, frozen=True):
     task_id: str
     container: ContainerSpec
     share: Share | None
+    tenant: str | None = None  # who has it, if no task does
 
 
 def grants_of(task: Task) -> Iterator[tuple[str | Seat, Grant]]:
     """The task's grants by device id and by seat. Each lasts until the exit is confirmed."""
     for spec, container in zip(task.spec.containers, task.containers, strict=True):
-        if container.phase is not Phase.STOPPED:
+        if container.phase is not Phase.STOPPED or (task.in_pod and not task.is_finished):
             # The card counts too, in case it is ever seen whole while a slice is still granted.
             cards = {seat.card_id for seat in container.seats}
             places: list[str | Seat] = [*container.device_ids, *container.seats, *cards]
             grant = Grant(task.id, spec, spec.gpu if isinstance(spec.gpu, Share) else None)
             for place in places:
                 yield place, grant
+
+
+def _tenancies(instance: Instance) -> dict[str, list[Grant]]:
+    found: dict[str, list[Grant]] = {}
+    for tenant in instance.machine.others.tenants:
+        share = None if tenant.memory_mib is None else Share(tenant.memory_mib)
+        grant = Grant("", ContainerSpec("", ""), share, tenant.name)
+        found.setdefault(tenant.device_id, []).append(grant)
+    return found
 
 
 class Ledger:
@@ -173,23 +183,30 @@ class Ledger:
 
     @property
     def free_cpu_units(self) -> int:
-        return max(0, self.instance.machine.cpu_units - self._cpu_units)
+        machine = self._instance.machine
+        return max(0, machine.cpu_units - machine.others.cpu_units - self._cpu_units)
 
     @property
     def free_memory_mib(self) -> int:
-        return max(0, self.instance.machine.memory_mib - self._memory_mib)
+        machine = self._instance.machine
+        return max(0, machine.memory_mib - machine.others.memory_mib - self._memory_mib)
 
     @property
     def taken_ports(self) -> set[tuple[Transport, int]]:
-        taken = {*self._ports, *self.instance.machine.reserved_ports}
-        taken.update(("tcp", port) for port in self.service_ports)
+        machine = self._instance.machine
+        taken = {*self._ports, *machine.reserved_ports, *machine.others.ports}
+        if machine.node is None:  # on Kubernetes each service has an address of its own
+            taken.update(("tcp", port) for port in self.service_ports)
         return taken
 
     def grants(self, device: Device) -> list[Grant]:
         found = self._grants.get(device.id)
         if device.slice and (seat := device.seat) in self._grants:
             found = self._grants[seat] | (found or {})
-        return list(found.values()) if found else []
+        grants = list(found.values()) if found else []
+        if (node := self._instance.machine.node) and node.others.tenants:
+            grants += self.derived_from_instance(_tenancies).get(device.id, ())
+        return grants
 
     def mode(self, device: Device) -> Mode:
         if not (grants := self.grants(device)):
@@ -213,5 +230,5 @@ class Ledger:
             client_user(grant.container, policy)
             for device in devices
             for grant in self.grants(device)
-            if grant.share
+            if grant.share and not grant.tenant
         }

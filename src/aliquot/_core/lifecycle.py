@@ -8,6 +8,13 @@ from aliquot._core.records import Container, Health, Phase, Stop, StopCause, Tas
 from aliquot._core.spec import ContainerSpec, Dependency
 
 ESSENTIAL_EXIT_REASON = "Essential container in task exited"
+OUT_OF_MEMORY = "OutOfMemoryError: Container killed due to memory usage"
+_WAITS_TO = {
+    "started": "start",
+    "exited": "run",
+    "succeeded": "exit with code 0",
+    "healthy": "become healthy",
+}
 
 
 def request_stop(task: Task, stop: Stop) -> Task:
@@ -70,6 +77,17 @@ def dependency_state(task: Task, dependency: Dependency) -> Literal["met", "wait
             has_deadline = task.spec.container(other.name).start_timeout_s is not None
             ended = ended or (other.health == "unhealthy" and not has_deadline)
     return "met" if met else "failed" if ended else "waiting"
+
+
+def unmet_dependency(
+    task: Task, container: ContainerSpec, dependency: Dependency, *, timed_out: bool
+) -> str:
+    name, timeout_s = (
+        dependency.container,
+        task.spec.container(dependency.container).start_timeout_s,
+    )
+    problem = f"{container.name} was not started: {name} did not {_WAITS_TO[dependency.condition]}"
+    return f"{problem} within its startTimeout of {timeout_s} s" if timed_out else problem
 
 
 def may_stop(task: Task, container: ContainerSpec) -> bool:

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 from aliquot._core.base import AliquotError, Frozen
 from aliquot._core.geometry import Geometry, Position
+from aliquot._core.node_facts import NodeFacts, Usage
 from aliquot._core.spec import Transport
 
 # The MPS server keeps a context of its own on each card that it serves.
@@ -14,6 +15,8 @@ MAX_SHARERS_PER_CARD = 48  # MPS's client limit
 RESERVED_PORTS: tuple[tuple[Transport, int], ...] = tuple(
     ("tcp", port) for port in (22, 2375, 2376, 51678, 51679, 51680)
 )
+
+_NOBODY = Usage()
 
 MigStrategy = Literal["none", "single", "mixed"]
 MIG_STRATEGIES: tuple[MigStrategy, ...] = get_args(MigStrategy)
@@ -189,6 +192,15 @@ class Machine(Frozen, frozen=True):
     engine_lost: bool = False
     limits_plain_processes: bool = True
     dry_run: bool = False
+    node: NodeFacts | None = None  # only on Kubernetes
+
+    @property
+    def others(self) -> Usage:
+        return self.node.others if self.node else _NOBODY
+
+    @property
+    def why_closed(self) -> str | None:
+        return self.node.closed if self.node else None
 
     @property
     def can_share(self) -> bool:

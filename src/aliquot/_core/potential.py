@@ -8,6 +8,7 @@ from aliquot._core import constraints, fit
 from aliquot._core.fleet import Fleet
 from aliquot._core.ledger import Ledger
 from aliquot._core.machine import Device, Machine
+from aliquot._core.node_facts import NodeFacts
 from aliquot._core.records import Instance, Refusal
 from aliquot._core.refusals import nearest_miss
 from aliquot._core.spec import Placing, TaskSpec
@@ -23,6 +24,7 @@ def _when_well(machine: Machine) -> Machine:
         devices=tuple(map(_unburdened, machine.devices)),
         mig_cards=tuple(replace(card, sickness=None) for card in machine.mig_cards),
         engine_absence=None if machine.engine_lost else machine.engine_absence,
+        node=machine.node and NodeFacts(machine.node.most_pods, attributes=machine.node.attributes),
     )
 
 

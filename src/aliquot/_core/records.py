@@ -34,9 +34,11 @@ class Shortage(StrEnum):
 
     DEREGISTERED = "deregistered"
     DRAINING = "draining"
+    CLOSED = "closed"
     CONSTRAINT = "constraint"
     CAPABILITY = "capability"
     DISTINCT = "distinct"
+    PODS = "pods"
     CPU = "cpu"
     MEMORY = "memory"
     PORTS = "ports"
@@ -123,6 +125,15 @@ class Instance(Frozen, frozen=True):
     def is_registered(self) -> bool:
         return self.status in ("active", "draining")
 
+    @property
+    def is_connected(self) -> bool:
+        node = self.machine.node
+        return self.is_registered and (node is None or node.is_connected)
+
+    @property
+    def takes_tasks(self) -> bool:
+        return self.status == "active" and not self.machine.why_closed
+
 
 class Binding(Frozen, frozen=True):
     container_port: int
@@ -144,6 +155,7 @@ class Container(Frozen, frozen=True):
     exit_code: int | None = None
     reason: str | None = None
     seats: tuple[Seat, ...] = ()  # of its slices, which have no id until they are cut
+    address: str | None = None  # its Pod's
 
 
 class Stop(Frozen, frozen=True):
@@ -201,6 +213,9 @@ class Task(Frozen, frozen=True):
     document: str = "{}"
     member: Membership | None = None
     ticket: Ticket | None = None
+    is_pinned: bool = False  # to the instance that it was started on
+    in_pod: bool = False  # so its containers keep their grants until all of it has ended
+    attempt: int = 0  # how many earlier places kube-scheduler has refused it
 
     @property
     def key(self) -> str:
@@ -255,3 +270,14 @@ class Queue(Frozen, frozen=True):
 
 Erasable = Cluster | Definition | Instance | Task | Receipt | Service | Queue
 Record = Erasable | Family
+# The names that every store gives them.
+KINDS: dict[type[Record], str] = {
+    Cluster: "cluster",
+    Family: "family",
+    Definition: "definition",
+    Instance: "instance",
+    Task: "task",
+    Receipt: "receipt",
+    Service: "service",
+    Queue: "queue",
+}

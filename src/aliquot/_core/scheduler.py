@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
-from aliquot._core import potential
+from aliquot._core import potential, second_placement
 from aliquot._core.clearing import find_clearing
 from aliquot._core.launch import Launch
 from aliquot._core.ledger import Ledger
@@ -165,6 +165,12 @@ class Scheduler:
         if cause is StopCause.USER:
             turn.stop(later, cause, reason)
         return turn.stop(task, cause, reason)
+
+    def place_again(self, task: Task, why: str) -> None:
+        """For a task that has not started, and never will where it is."""
+        turn = self._turn()
+        turn.holds = self.holds
+        second_placement.place_again(turn, task, why)
 
     def revise(self, instance: Instance) -> None:
         """Store a changed instance under its next version."""

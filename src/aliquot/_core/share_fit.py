@@ -61,7 +61,7 @@ def takes_shares(ledger: Ledger, device: Device) -> bool:
 
 def largest_free_share(ledger: Ledger) -> tuple[int, Device | None]:
     machine = ledger.machine
-    if not machine.can_share or ledger.instance.status != "active":
+    if not machine.can_share or not ledger.instance.takes_tasks:
         return 0, None
     devices = list(machine.devices)
     for card in machine.mig_cards:

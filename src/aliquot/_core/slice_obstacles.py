@@ -53,7 +53,7 @@ def _fragmented(ledger: Ledger, geometry: Geometry, fixed: list[Device], names: 
 
 
 def _move(ledger: Ledger, device: Device) -> str:
-    tasks = {grant.task_id: ledger.tasks[grant.task_id] for grant in ledger.grants(device)}
+    tasks = {g.task_id: ledger.tasks[g.task_id] for g in ledger.grants(device) if not g.tenant}
     users = [f"task {task.id} ({task.family})" for task in tasks.values()]
     if device.slice and device.slice.used_outside:
         users.append("other processes")

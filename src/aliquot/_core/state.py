@@ -33,7 +33,7 @@ class State:
         self.services: dict[str, Service] = {}
         self.queues: dict[str, Queue] = {}
         self.waitlist = Waitlist()
-        self.service_ports: dict[int, str] = {}  # to service keys
+        self.service_ports: dict[int, str] = {}  # to service keys; in a fleet, ports may repeat
         self._members: dict[str, dict[str, Task]] = {}
         # What the scheduler has yet to look at.
         self.has_news = True
@@ -67,8 +67,10 @@ class State:
         self.services_with_news.update(self.services)
 
     def _put_task(self, task: Task) -> None:
-        is_new = task.id not in self.tasks
-        self.waitlist.update(self.tasks.get(task.id), task)
+        earlier = self.tasks.get(task.id)
+        self.waitlist.update(earlier, task)
+        if earlier and earlier.instance_id and earlier.instance_id != task.instance_id:
+            self.ledgers[earlier.instance_id].drop(task.id)
         self.tasks[task.id] = task
         if task.stop and task.instance_id and not task.is_finished:
             self.stopping[task.id] = task
@@ -77,7 +79,7 @@ class State:
         if task.instance_id:
             ledger = self.ledgers[task.instance_id]
             if task.is_finished and (fleet := self._fleets.get(task.cluster)):
-                fleet.departures += task.id in ledger.tasks or is_new
+                fleet.departures += task.id in ledger.tasks or earlier is None
             ledger.update(task)
         if member := task.member:
             self.services_with_news.add(member.service)
@@ -98,7 +100,7 @@ class State:
 
     def _put_service(self, service: Service) -> None:
         if (earlier := self.services.get(service.key)) and earlier.open_port:
-            del self.service_ports[earlier.open_port]
+            self.service_ports.pop(earlier.open_port, None)
         if service.open_port:
             self.service_ports[service.open_port] = service.key
         self.services[service.key] = service

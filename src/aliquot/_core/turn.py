@@ -127,6 +127,7 @@ class Turn:
             containers=placement.containers,
             phase=Phase.PENDING,
             ticket=ticket,
+            in_pod=self.state.ledgers[placement.instance_id].instance.machine.node is not None,
             version=task.version + (task.id in self.state.tasks),
         )
 

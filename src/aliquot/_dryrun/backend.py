@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from aliquot._control.journal import now
 from aliquot._core import gate
 from aliquot._core.machine import Machine, MigStrategy
-from aliquot._core.records import Phase, StopCause, Task
+from aliquot._core.records import Instance, Phase, StopCause, Task
 from aliquot._dryrun.ports import PortBook
 from aliquot._gpu.simulation import Simulation
 from aliquot._ports.backend import Observer, Output
@@ -56,6 +56,9 @@ class DryRunBackend:
         elif task.stop or task.id not in self._started:
             self._started.add(task.id)
             self._work.put_nowait(task)
+
+    def sync_instance(self, instance: Instance) -> None:
+        """Nothing else places work on these machines."""
 
     def expose(self, service_key: str, port: int | None) -> None:
         """There is no workload to lead a port to."""

@@ -32,6 +32,7 @@ class Context:
     version: str
     dry_run: DryRunTemplate | None
     port_obstacle: Callable[[int], str | None]
+    runs_pods: bool = False
 
     @property
     def state(self) -> State:

@@ -17,7 +17,9 @@ _READ_ONLY = {field.encode_name for field in msgspec.structs.fields(s.TaskDefini
 _OUTLINE = 'Write {"family": "name", "containerDefinitions": [...]}.'
 
 
-def read_definition(content: bytes) -> tuple[Document | None, list[Finding]]:
+def read_definition(
+    content: bytes, *, as_pod: bool = False
+) -> tuple[Document | None, list[Finding]]:
     """The definition, unless it has a fault, and every fault and warning."""
     try:
         parsed = _unwrap(_parse(decode(content)))
@@ -30,7 +32,7 @@ def read_definition(content: bytes) -> tuple[Document | None, list[Finding]]:
         document = msgspec.convert(conformed, Document)
     except msgspec.ValidationError as error:
         return None, findings or [Finding("", str(error))]
-    findings += check_definition(document)
+    findings += check_definition(document, as_pod=as_pod)
     return None if any(finding.is_fault for finding in findings) else document, findings
 
 

@@ -34,6 +34,8 @@ def tagged(context: Context, service: Service, tags: Pairs, spec: TaskSpec) -> S
 
 
 def _obstacle(context: Context, port: int) -> str | None:
+    if context.runs_pods:
+        return None  # each service has an address of its own
     if owner := context.state.service_ports.get(port):
         return f"the service {owner} has it"
     for ledger in context.state.all_registered():

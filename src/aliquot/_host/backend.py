@@ -8,7 +8,7 @@ from functools import partial
 
 from aliquot._core.base import AliquotError
 from aliquot._core.machine import Machine
-from aliquot._core.records import Task
+from aliquot._core.records import Instance, Task
 from aliquot._core.runtime_facts import RuntimeFacts
 from aliquot._gpu.mps_pool import MpsPool
 from aliquot._host.engine.client import Engines
@@ -82,6 +82,9 @@ class HostBackend:
         elif not task.is_finished:
             self._feeds[task.id] = TaskFeed(task)
             self._arrivals.put_nowait(self._feeds[task.id])
+
+    def sync_instance(self, instance: Instance) -> None:
+        """Nothing else places work on this machine."""
 
     def expose(self, service_key: str, port: int | None) -> None:
         self._stable_ports.expose(service_key, port)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -23,12 +24,6 @@ T = TypeVar("T")
 _ENGINE_GONE = "The container has ended, but its engine is away, so its exit code is not known"
 _VANISHED = "The container disappeared while Aliquot was not running"
 _KILL_AGAIN_S = 5
-_WAITS_TO = {
-    "started": "start",
-    "exited": "run",
-    "succeeded": "exit with code 0",
-    "healthy": "become healthy",
-}
 
 
 class _EngineGoneError(Exception):
@@ -139,9 +134,7 @@ class ContainerRunner:
     async def _await(self, dependency: Dependency) -> str | None:
         name = dependency.container
         timeout_s = self._feed.task.spec.container(name).start_timeout_s
-        problem = (
-            f"{self._spec.name} was not started: {name} did not {_WAITS_TO[dependency.condition]}"
-        )
+        problem = partial(lifecycle.unmet_dependency, self._feed.task, self._spec, dependency)
         await self._feed.until(lambda task: task.container(name).phase is not Phase.PENDING)
         started_at = self._feed.task.container(name).started_at or now()
         try:
@@ -150,8 +143,9 @@ class ContainerRunner:
                     lambda t: lifecycle.dependency_state(t, dependency) != "waiting"
                 )
         except TimeoutError:
-            return f"{problem} within its startTimeout of {timeout_s} s"
-        return None if lifecycle.dependency_state(self._feed.task, dependency) == "met" else problem
+            return problem(timed_out=True)
+        is_met = lifecycle.dependency_state(self._feed.task, dependency) == "met"
+        return None if is_met else problem(timed_out=False)
 
     async def _attend(self) -> Exit:
         async with asyncio.TaskGroup() as group:

@@ -13,8 +13,6 @@ from aliquot._core.spec import ContainerSpec, HealthCheck, Port
 from aliquot._gpu.access import Access
 from aliquot._ports.backend import Output
 
-OUT_OF_MEMORY = "OutOfMemoryError: Container killed due to memory usage"
-
 
 class StartError(AliquotError):
     """The container is not running and will not be. The message becomes its reason."""

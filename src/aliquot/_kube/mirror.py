@@ -9,11 +9,11 @@ from typing import Generic, TypeVar
 import msgspec
 
 from aliquot._kube.client import Client, KubeError, decode, pause_s
-from aliquot._kube.objects import Object
+from aliquot._kube.objects import Named
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T", bound=Object)
+T = TypeVar("T", bound=Named)
 _SILENCE_S = 90  # the API server sends a bookmark about once a minute
 _GONE = 410
 
@@ -55,6 +55,17 @@ class Mirror(Generic[T]):
         for key, one in current.items():
             self._set(key, one)
         self._version = version
+
+    async def load_patiently(self) -> None:
+        """Raises KubeError only if it would never work."""
+        failures = 0
+        while True:
+            try:
+                return await self.load()
+            except KubeError as error:
+                if not (error.is_passing or error.status == _GONE):
+                    raise
+                await asyncio.sleep(pause_s(failures := failures + 1, error))
 
     def assume(self, one: T) -> None:
         """Add what was just created, if the watch has yet to bring it."""
@@ -100,7 +111,7 @@ class Mirror(Generic[T]):
             # Also a version from the future, after etcd was restored: only a new list mends it.
             raise KubeError(decode(event.object, _Status).message, _GONE)
         if event.type == "BOOKMARK":
-            self._version = decode(event.object, Object).metadata.resource_version
+            self._version = decode(event.object, Named).metadata.resource_version
             return
         one = decode(event.object, self._shape)
         self._set(one.key, None if event.type == "DELETED" else one)

@@ -1,4 +1,4 @@
-"""The parts of Kubernetes objects that Aliquot reads. A fleet's Pods are all held in this form."""
+"""The parts of Kubernetes objects that Aliquot reads."""
 
 from datetime import datetime
 from functools import lru_cache
@@ -14,19 +14,23 @@ class Shape(msgspec.Struct, frozen=True, rename="camel", gc=False):
     pass
 
 
-class Meta(Shape, frozen=True):
+class Identity(Shape, frozen=True):
     name: str = ""
     namespace: str = ""
-    uid: str = ""
     resource_version: str = ""
+
+
+class Meta(Identity, frozen=True):
+    uid: str = ""
     deletion_timestamp: datetime | None = None
+    deletion_grace_period_seconds: int | None = None
     finalizers: tuple[str, ...] = ()
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
 
 
-class Object(Shape, frozen=True):
-    metadata: Meta
+class Named(Shape, frozen=True):
+    metadata: Identity
 
     @property
     def name(self) -> str:
@@ -35,6 +39,10 @@ class Object(Shape, frozen=True):
     @property
     def key(self) -> tuple[str, str]:
         return self.metadata.namespace, self.metadata.name
+
+
+class Object(Named, frozen=True):
+    metadata: Meta
 
 
 class Condition(Shape, frozen=True):

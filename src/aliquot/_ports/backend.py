@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 
 from aliquot._core.base import Frozen
 from aliquot._core.machine import Machine
-from aliquot._core.records import Container, StopCause, Task
+from aliquot._core.records import Container, Instance, StopCause, Task
 
 
 class Output(Frozen, frozen=True):
@@ -19,11 +19,23 @@ class Observer(Protocol):
     async def machine_changed(self, instance_id: str, machine: Machine) -> None:
         """The machine's inventory or health is different now."""
 
+    async def machine_joined(self, instance_id: str, machine: Machine) -> None:
+        """A machine has come, or come back, since `discover`."""
+
+    async def machine_left(self, instance_id: str) -> None:
+        """The machine is gone for good."""
+
+    async def machine_drained(self, instance_id: str, *, draining: bool) -> None:
+        """Someone has closed or opened the machine by other means than the API."""
+
     async def container_changed(self, task_id: str, container: Container) -> None:
         """A container started, changed health or ended."""
 
     async def task_failed(self, task_id: str, cause: StopCause, reason: str) -> None:
         """The task cannot go on and must be stopped."""
+
+    async def task_refused(self, task: Task, reason: str) -> None:
+        """The task has not started in this place, and never will."""
 
     async def task_ended(self, task_id: str) -> None:
         """Nothing of a stopping task is left running."""
@@ -38,6 +50,9 @@ class Backend(Protocol):
 
     def sync(self, task: Task) -> None:
         """Start, adopt or stop the task to match this durable record. Safe to repeat."""
+
+    def sync_instance(self, instance: Instance) -> None:
+        """Show a durable instance's status to the machine's other users. Safe to repeat."""
 
     def expose(self, service_key: str, port: int | None) -> None:
         """Lead a durable service's stable port to its tasks, or close it. Safe to repeat.

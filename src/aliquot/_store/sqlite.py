@@ -8,33 +8,13 @@ from typing import Any
 
 import msgspec
 
-from aliquot._core.records import (
-    Cluster,
-    Definition,
-    Family,
-    Instance,
-    Queue,
-    Receipt,
-    Record,
-    Task,
-)
-from aliquot._core.services.records import Service
+from aliquot._core.records import KINDS, Record
 from aliquot._ports.store import StoreError
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"ALQT")
-_KINDS: dict[type[Record], str] = {
-    Cluster: "cluster",
-    Family: "family",
-    Definition: "definition",
-    Instance: "instance",
-    Task: "task",
-    Receipt: "receipt",
-    Service: "service",
-    Queue: "queue",
-}
 _DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
-    kind: msgspec.json.Decoder(record_type) for record_type, kind in _KINDS.items()
+    kind: msgspec.json.Decoder(record_type) for record_type, kind in KINDS.items()
 }
 _SCHEMA = f"""
     BEGIN;
@@ -104,11 +84,11 @@ class SqliteStore:
                 self._db.executemany(
                     "INSERT INTO records VALUES (?, ?, ?) "
                     "ON CONFLICT (kind, key) DO UPDATE SET value = excluded.value",
-                    [(_KINDS[type(r)], r.key, msgspec.json.encode(r).decode()) for r in written],
+                    [(KINDS[type(r)], r.key, msgspec.json.encode(r).decode()) for r in written],
                 )
                 self._db.executemany(
                     "DELETE FROM records WHERE kind = ? AND key = ?",
-                    [(_KINDS[type(r)], r.key) for r in erased],
+                    [(KINDS[type(r)], r.key) for r in erased],
                 )
         except sqlite3.Error as error:
             raise StoreError(f"Cannot write to {self._path}: {error}.") from error

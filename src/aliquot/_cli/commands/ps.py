@@ -5,7 +5,7 @@ from typing import Annotated
 import httpx
 from cyclopts import Parameter
 
-from aliquot._api.views import TaskView
+from aliquot._api.views import PortView, TaskView
 from aliquot._cli.connection import connect
 from aliquot._cli.durations import age
 from aliquot._cli.gpu_table import SHORT_ID
@@ -33,7 +33,6 @@ def ps(
         print("No tasks." if stopped_too else "No tasks are running. --all lists stopped ones.")
     else:
         host = httpx.URL(client.endpoint).host
-        host = f"[{host}]" if ":" in host else host
         print_table([_HEADINGS, *(row for task in tasks for row in _rows(task, host))])
 
 
@@ -48,11 +47,7 @@ def _rows(task: TaskView, host: str) -> Iterator[tuple[str, ...]]:
             status += f" ({container.health.lower()})"
         share = [f"{container.share_mib} MiB"] if container.share_mib else []
         gpus = [", ".join(container.gpus)] if container.gpus else []
-        ports = (
-            f"{host}:{port.host_port}->{port.container_port}/{port.protocol}"
-            for port in container.ports
-            if container.status == "RUNNING"
-        )
+        ports = (_mapping(port, host) for port in container.ports if container.status == "RUNNING")
         reason = container.reason or task.stopped_reason or task.waiting_reason or ""
         yield (
             task.id[:SHORT_ID],
@@ -64,6 +59,12 @@ def _rows(task: TaskView, host: str) -> Iterator[tuple[str, ...]]:
             _owner(task),
             "" if reason == ESSENTIAL_EXIT_REASON else printable(reason),
         )
+
+
+def _mapping(port: PortView, server_host: str) -> str:
+    host = port.address or server_host
+    host = f"[{host}]" if ":" in host else host
+    return f"{host}:{port.host_port}->{port.container_port}/{port.protocol}"
 
 
 def _owner(task: TaskView) -> str:

@@ -5,8 +5,12 @@ from cyclopts import Parameter, validators
 from msgspec.structs import replace
 
 from aliquot._app import server
+from aliquot._app.control_loop import LoopSettings
+from aliquot._app.state_directory import StateDirectory
 from aliquot._cli.durations import seconds
+from aliquot._cli.fleet_options import FleetOptions
 from aliquot._cli.health_options import HealthOptions
+from aliquot._cli.kube_options import BackendName, ClusterOptions
 from aliquot._cli.machine_settings import host_settings
 from aliquot._cli.options import WHOLE_NUMBER, MachineOptions, given
 from aliquot._cli.workload_options import WorkloadOptions
@@ -23,8 +27,13 @@ def serve(
         Parameter(validator=validators.Number(gte=0, lte=65535), help="0 picks a free one."),
     ] = 7433,
     host: Annotated[str, Parameter(help="The address to listen on.")] = "127.0.0.1",
+    backend: BackendName = "host",
     machine: MachineOptions = MachineOptions(),
-    cluster: Annotated[str, Parameter(help="The cluster that this machine joins.")] = "default",
+    kubernetes: ClusterOptions = ClusterOptions(),
+    fleet: FleetOptions = FleetOptions(),
+    cluster: Annotated[
+        str, Parameter(help="The cluster that this machine, or each node, joins.")
+    ] = "default",
     pull: Annotated[
         Literal["missing", "always"], Parameter(help="When to pull images.")
     ] = "missing",
@@ -65,6 +74,22 @@ def serve(
     """Run the server. Tasks carry on when it stops, and its next start adopts them."""
     for finding in check_name(cluster, "--cluster"):
         raise AliquotError(str(finding))
+    host_only = [
+        *(option for option in given(machine) if option != "--state-dir"),
+        *given(health),
+        *given(workloads),
+        *["--mps-shm"] * (mps_shm != "host"),
+        *["--dry-run"] * dry_run,
+        *["--nodes"] * (nodes is not None),
+        *["--idle-exit"] * (idle_exit is not None),
+    ]
+    for option in host_only if backend == "kubernetes" else ():
+        raise AliquotError(
+            f"{option} has no effect with --backend kubernetes. Leave it out. "
+            "The options for a node's GPUs go to `aliquot node agent`."
+        )
+    for option in [*given(kubernetes), *given(fleet)] if backend == "host" else ():
+        raise AliquotError(f"{option} is for a fleet. Add --backend kubernetes, or leave it out.")
     if nodes is not None and not dry_run:
         raise AliquotError("--nodes sets the size of a dry run. Add --dry-run, or leave it out.")
     needs_workloads = {
@@ -81,6 +106,14 @@ def serve(
         raise AliquotError("--keep-stopped: give at least 1s, or no exit code could be read.")
     if min_uptime is None:
         min_uptime = "0s" if dry_run else "40s"
+    pace = Pace(seconds(min_uptime, "--min-uptime"), seconds(reserve_after, "--reserve-after"))
+    loop = LoopSettings(cluster, pace, keep_stopped_s)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.getLogger("aliquot").setLevel(logging.INFO)
+    if backend == "kubernetes":
+        directory = StateDirectory(machine.state_dir).path
+        fleet.serve(kubernetes, directory, (host, port), loop, pull)
+        return
     settings = server.ServerSettings(
         host=replace(
             host_settings(machine),
@@ -91,12 +124,8 @@ def serve(
         ),
         address=host,
         port=port,
-        cluster=cluster,
-        pace=Pace(seconds(min_uptime, "--min-uptime"), seconds(reserve_after, "--reserve-after")),
-        keep_stopped_s=keep_stopped_s,
+        loop=loop,
         dry_run_nodes=(nodes or 1) if dry_run else None,
         idle_exit_s=idle_exit,
     )
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    logging.getLogger("aliquot").setLevel(logging.INFO)
     server.serve(settings)

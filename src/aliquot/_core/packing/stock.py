@@ -155,7 +155,7 @@ def _build(instance: Instance) -> Build:
         tuple(profiles.items()),
     )
     attributes = tuple(sorted(attributes_of(instance).items()))
-    return Build(instance.cluster, instance.status == "active", attributes, frame)
+    return Build(instance.cluster, instance.takes_tasks, attributes, frame)
 
 
 def _mib(device: Device) -> int:

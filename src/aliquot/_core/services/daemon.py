@@ -7,6 +7,7 @@ from aliquot._core.ledger import Ledger
 from aliquot._core.records import Refusal, Task
 from aliquot._core.services import events, vitals
 from aliquot._core.services.round import Round, spec_of
+from aliquot._core.spec import TaskSpec
 
 
 def steer(work: Round) -> None:
@@ -26,7 +27,7 @@ def steer(work: Round) -> None:
     homes = {
         key: ledger
         for key, ledger in allowed.items()
-        if key in served or not isinstance(potential.least_gpu_mib(needs, [ledger]), Refusal)
+        if key in served or _could_hold(ledger, needs)
     }
     work.service = replace(work.service, desired_count=len(homes))
     if allowed and not homes:
@@ -38,6 +39,11 @@ def steer(work: Round) -> None:
         occupied = {task.instance_id for task in work.occupying()}
         for key in (key for key in homes if key not in served):
             _start_on(work, homes[key], is_vacant=key not in occupied)
+
+
+def _could_hold(ledger: Ledger, needs: TaskSpec) -> bool:
+    is_open = ledger.instance.takes_tasks
+    return is_open and not isinstance(potential.least_gpu_mib(needs, [ledger]), Refusal)
 
 
 def _has_replicas(work: Round, ledger: Ledger) -> bool:

@@ -20,7 +20,7 @@ _NOT_FOUND = "The specified task definition does not exist."
 def register_task_definition(
     context: Context, request: s.RegisterTaskDefinitionRequest
 ) -> s.RegisterTaskDefinitionResponse:
-    findings = check_definition(request)
+    findings = check_definition(request, as_pod=context.runs_pods)
     refuse_faults(findings, CLIENT)
     family = context.state.families.get(request.family)
     definition = Definition(

@@ -30,6 +30,10 @@ def register_container_instance(
     context: Context, request: s.RegisterContainerInstanceRequest
 ) -> s.RegisterContainerInstanceResponse:
     cluster = context.cluster(request.cluster)
+    if context.runs_pods:
+        raise ApiError(
+            CLIENT, "A Kubernetes node registers itself. Run Aliquot's node agent on it."
+        )
     if context.dry_run is None:
         raise ApiError(
             CLIENT,

@@ -71,6 +71,11 @@ def deregister_container_instance(
     context: Context, request: s.DeregisterContainerInstanceRequest
 ) -> s.DeregisterContainerInstanceResponse:
     ledger = _registered(context, request.cluster, request.container_instance)
+    if context.runs_pods and ledger.instance.is_connected:
+        raise invalid(
+            f"containerInstance: the node {ledger.instance.machine.name} would register again at "
+            "once. Set it to DRAINING, or first take Aliquot's node agent off it."
+        )
     if ledger.tasks and not request.force:
         raise invalid(
             f"The container instance has {len(ledger.tasks)} unfinished task(s). "
@@ -86,11 +91,10 @@ def update_container_agent(
     context: Context, request: s.UpdateContainerAgentRequest
 ) -> s.UpdateContainerAgentResponse:
     _registered(context, request.cluster, request.container_instance)
-    raise ApiError(
-        "NoUpdateAvailableException",
-        "There is no update available: Aliquot has no separate agent. "
-        "Upgrade the aliquot package and restart the server.",
-    )
+    advice = "Aliquot has no separate agent. Upgrade the aliquot package and restart the server."
+    if context.runs_pods:
+        advice = "the node agents are upgraded with the Helm chart."
+    raise ApiError("NoUpdateAvailableException", f"There is no update available: {advice}")
 
 
 def _registered(context: Context, cluster: str | None, reference: str) -> Ledger:

@@ -95,7 +95,7 @@ def require_network(spec: TaskSpec, network: s.NetworkConfiguration | None) -> N
 def start_task(context: Context, request: s.StartTaskRequest) -> s.StartTaskResponse:
     cluster = context.cluster(request.cluster)
     check_batch(request.container_instances, "containerInstances", MAX_COUNT)
-    launch = _prepare(context, cluster, request, LaunchEcho())
+    launch = replace(_prepare(context, cluster, request, LaunchEcho()), is_pinned=True)
     tasks, failures = [], []
     for reference in request.container_instances:
         ledger = context.find_ledger(cluster, reference)

@@ -44,7 +44,7 @@ def render_instance(
             _gpus(machine, [d for d in devices if ledger.mode(d) == "idle" and not d.sickness]),
         ),
         status=STATUSES[instance.status],
-        agent_connected=instance.is_registered,
+        agent_connected=instance.is_connected,
         running_tasks_count=running,
         pending_tasks_count=len(ledger.tasks) - running,
         attributes=[s.Attribute(name=n, value=v) for n, v in attributes_of(instance).items()],

@@ -39,6 +39,8 @@ _FAILURE_REASONS = {
     Shortage.CONSTRAINT: "MemberOf placement constraint unsatisfied.",
     Shortage.DISTINCT: "distinctInstance placement constraint unsatisfied.",
     Shortage.CAPABILITY: "ATTRIBUTE",
+    Shortage.CLOSED: "AGENT",
+    Shortage.PODS: "RESOURCE:PODS",
     Shortage.CPU: "RESOURCE:CPU",
     Shortage.MEMORY: "RESOURCE:MEMORY",
     Shortage.PORTS: "RESOURCE:PORTS",
@@ -142,13 +144,19 @@ def _container(task: Task, position: int, spec: ContainerSpec, state: Container)
             )
             for binding in state.bindings
         ],
-        network_interfaces=[],
+        network_interfaces=[_interface(state.address)] if state.address else [],
         cpu=str(spec.cpu_units),
         memory=_text(spec.memory_limit_mib),
         memory_reservation=_text(spec.memory_reservation_mib),
         gpu_ids=list(state.device_ids) or None,
         gpu_sharing_strategy=sharing_strategy(spec.gpu) if isinstance(spec.gpu, Share) else None,
     )
+
+
+def _interface(address: str) -> s.NetworkInterface:
+    if ":" in address:
+        return s.NetworkInterface(ipv6_address=address)
+    return s.NetworkInterface(private_ipv4_address=address)
 
 
 def sharing_strategy(share: Share) -> s.SharingStrategy:

@@ -7,7 +7,17 @@ import msgspec
 from aliquot._ecs import placing, share_labels
 from aliquot._ecs.errors import Finding, ecs_fault
 from aliquot._ecs.fields import check_fields
-from aliquot._ecs.rules import container, dependencies, gpu, mig, network, plain, resources, volumes
+from aliquot._ecs.rules import (
+    container,
+    dependencies,
+    gpu,
+    mig,
+    network,
+    plain,
+    pod,
+    resources,
+    volumes,
+)
 from aliquot._ecs.rules.walk import Document, check_name, repeated
 from aliquot._ecs.tags import check_tags
 
@@ -15,7 +25,7 @@ MAX_CONTAINERS = 10
 MAX_BYTES = 65536
 
 
-def check_definition(document: Document) -> list[Finding]:
+def check_definition(document: Document, *, as_pod: bool = False) -> list[Finding]:
     if (size := len(msgspec.json.encode(document))) > MAX_BYTES:
         problem = f"Actual length: '{size}'. Max allowed length is '{MAX_BYTES}' bytes."
         return [ecs_fault("", problem, "Move long values into a mounted file.")]
@@ -24,6 +34,7 @@ def check_definition(document: Document) -> list[Finding]:
         *_check_outline(document),
         *check_tags(document.tags),
         *placing.check_constraints(document.placement_constraints),
+        *(pod.check(document) if as_pod else ()),
         *check_runnable(document),
     ]
 

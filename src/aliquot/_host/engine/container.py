@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from aliquot._core.base import AliquotError
+from aliquot._core.lifecycle import OUT_OF_MEMORY
 from aliquot._core.records import Binding, Task
 from aliquot._core.runtime_facts import MountFacts, RuntimeFacts
 from aliquot._core.spec import ContainerSpec, HealthCheck
@@ -26,7 +27,6 @@ from aliquot._host.frames import FrameReader
 from aliquot._host.processes import behind_init, descends_from, dies_of, is_in_cgroup
 from aliquot._host.settings import HostSettings
 from aliquot._host.workload import (
-    OUT_OF_MEMORY,
     Exit,
     Sighting,
     StartError,

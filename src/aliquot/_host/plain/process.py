@@ -15,6 +15,7 @@ import psutil
 from msgspec.structs import replace
 
 from aliquot._core.confinement import METADATA_VARIABLE
+from aliquot._core.lifecycle import OUT_OF_MEMORY
 from aliquot._core.records import Binding
 from aliquot._core.runtime_facts import RuntimeFacts
 from aliquot._core.spec import ContainerSpec, HealthCheck, TaskSpec
@@ -28,7 +29,6 @@ from aliquot._host.plain.logfile import read_log
 from aliquot._host.plain.planning import plan_process
 from aliquot._host.processes import descends_from, dies_of
 from aliquot._host.workload import (
-    OUT_OF_MEMORY,
     Exit,
     Sighting,
     StartError,

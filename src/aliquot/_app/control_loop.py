@@ -1,0 +1,73 @@
+"""Wires a journal and a backend to the scheduler and the API."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Coroutine
+from importlib.metadata import version
+from typing import Any
+
+from aliquot._api.routes import Api
+from aliquot._api.sigv4 import AccessKey
+from aliquot._control import registration, retention, turns
+from aliquot._control.journal import Journal
+from aliquot._control.pricer import Pricer
+from aliquot._control.reconciler import Reconciler
+from aliquot._core.base import Frozen
+from aliquot._core.packing.priced import Priced
+from aliquot._core.turn import Pace
+from aliquot._ecs.context import Context, DryRunTemplate
+from aliquot._ports.backend import Backend
+
+Duty = Coroutine[Any, Any, None]
+
+
+class LoopSettings(Frozen, frozen=True):
+    cluster: str
+    pace: Pace
+    keep_stopped_s: float
+
+
+class ControlLoop:
+    def __init__(
+        self,
+        settings: LoopSettings,
+        journal: Journal,
+        backend: Backend,
+        key: AccessKey,
+        *,
+        template: DryRunTemplate | None = None,
+        runs_pods: bool = False,
+    ) -> None:
+        self._settings, self._journal, self._backend = settings, journal, backend
+        self._pricer = Pricer()
+        self._policy = Priced(self._pricer)
+        self._home = registration.Home(settings.cluster, version("aliquot"))
+        scheduler = turns.new_scheduler(journal, settings.pace, self._policy)
+        self.context = Context(
+            journal, scheduler, self._home.version, template, backend.port_obstacle, runs_pods
+        )
+        self.api = Api(self.context, backend, key)
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[Callable[[Duty], None]]:
+        """Ready for requests. Gives a way to add duties, which end with its own."""
+        journal, backend, scheduler = self._journal, self._backend, self.context.scheduler
+        reconciler = Reconciler(journal, scheduler, backend, self._home)
+        reconciler.sync(journal.live_records())
+        registration.register(journal, scheduler, await backend.discover(), self._home)
+        self._policy.recall(journal.state)
+        duties: list[asyncio.Task[None]] = []
+        async with asyncio.TaskGroup() as group:
+
+            def add(duty: Duty) -> None:
+                duties.append(group.create_task(duty))
+
+            add(journal.run(reconciler.sync))
+            await journal.durable()
+            add(backend.run(reconciler))
+            add(turns.keep_turning(journal, scheduler))
+            add(self._pricer.run())
+            add(retention.keep_sweeping(journal, backend, self._settings.keep_stopped_s))
+            yield add
+            for duty in duties:
+                duty.cancel()

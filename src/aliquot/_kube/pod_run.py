@@ -1,0 +1,202 @@
+"""Takes one placement of a task from its claims to its end. Any step can be taken again."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+
+from aliquot._control.journal import now
+from aliquot._core.records import Phase, StopCause, Task
+from aliquot._core.second_placement import has_lost_its_room
+from aliquot._kube.client import KubeError, decode, pause_s
+from aliquot._kube.nodes import Nodes
+from aliquot._kube.objects import condition
+from aliquot._kube.pod_report import PodReport
+from aliquot._kube.pods import claims, manifest, names
+from aliquot._kube.pods.manifest import PodSettings
+from aliquot._kube.pods.shapes import Pod
+from aliquot._kube.site import Site
+from aliquot._ports.backend import Observer
+
+log = logging.getLogger(__name__)
+
+_DOUBT_S = 10  # for which a refusal that the ledger cannot explain may be a passing one
+_DOUBT_STEP_S = 0.25
+_UNSEEN_S = 30
+_UNREADY_STEP_S = 1
+_UNROUTING_S = 5  # for every node's proxy to learn that a Pod has left its Service
+_DEADLINE_MARGIN_S = 15
+_ORDERLY = (StopCause.USER, StopCause.SERVICE, StopCause.PREEMPTED)
+
+
+class PodRun:
+    def __init__(self, task: Task, site: Site, nodes: Nodes, settings: PodSettings) -> None:
+        self.task = task  # the latest durable record with this placement
+        self.name = names.pod_name(task)
+        self.node = site.node_of(task)
+        self._site, self._nodes, self._settings = site, nodes, settings
+        self._news = asyncio.Event()
+        self._was_created = any(c.phase is not Phase.PENDING for c in task.containers)
+        self._refusal: str | None = None
+        self._began_at = time.monotonic()
+        self._refused_at: float | None = None
+        self._halted_at: float | None = None
+
+    def wake(self) -> None:
+        self._news.set()
+
+    async def _await_news(self, timeout_s: float = math.inf) -> None:
+        if self._nodes.is_unready(self.node):
+            timeout_s = min(timeout_s, _UNREADY_STEP_S)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None if timeout_s == math.inf else timeout_s):
+                await self._news.wait()
+        self._news.clear()
+
+    async def run(self, observer: Observer) -> None:
+        report = PodReport(self._site, observer, lambda: self.task)
+        failures = 0
+        while True:
+            try:
+                await self._launch(report)
+                if await self._await_binding(observer, report):
+                    await self._follow(report)
+                await self._clear_away()
+                break
+            except KubeError as error:
+                if (failures := failures + 1) == 1:
+                    log.warning("Task %s waits: %s.", self.task.id, error)
+                await report.note_wait(str(error))
+                await asyncio.sleep(pause_s(failures + 3, error))
+        if self.task.stop:  # or else it has been placed again
+            await observer.task_ended(self.task.id)
+
+    async def _pod(self) -> Pod | None:
+        """A list can be older than the Pod, so its absence there proves nothing."""
+        site = self._site
+        is_missed = self._was_created and site.pod(self.name) is None
+        if is_missed and (found := await site.client.get(site.pod_path(self.name), Pod)):
+            site.pods.assume(found)
+        return site.pod(self.name)
+
+    async def _launch(self, report: PodReport) -> None:
+        site = self._site
+        self._was_created |= site.pod(self.name) is not None
+        if self._was_created or self.task.stop:
+            return
+        try:
+            await self._create_claims()
+            body = manifest.pod_of(self.task, self.node, self._settings)
+            site.pods.assume(decode(await site.client.create(site.pod_path(), body), Pod))
+        except KubeError as error:
+            if error.is_passing or error.status == 401:
+                raise
+            if error.status != 409:
+                why = f"CannotCreateContainerError: Kubernetes refused the task's Pod: {error}"
+                await report.fail(StopCause.FAILED_TO_START, why)
+        self._was_created = True
+
+    async def _create_claims(self) -> None:
+        for claim in claims.claims_of(self.task):
+            try:
+                if not self._site.has_claim(claim["metadata"]["name"]):
+                    await self._site.client.create(self._site.claim_path(), claim)
+            except KubeError as error:
+                if error.status != 409:
+                    raise
+
+    async def _await_binding(self, observer: Observer, report: PodReport) -> bool:
+        """False if the Pod never reached a node, and never will."""
+        while (pod := await self._pod()) and not pod.spec.node_name:
+            if pod.is_deleted:
+                if not self.task.stop:
+                    why = self._refusal or "Its Pod was deleted before it was scheduled"
+                    await observer.task_refused(self.task, why)
+                return False
+            if self.task.stop or await self._is_refused(pod):
+                await self._withdraw(pod)
+            elif not self._refused_at and time.monotonic() > self._began_at + _UNSEEN_S:
+                await report.note_wait("kube-scheduler has not taken up its Pod")
+                await self._create_claims()  # in case one was deleted
+            await self._await_news(_DOUBT_STEP_S if self._refused_at else _UNSEEN_S)
+        return True
+
+    async def _is_refused(self, pod: Pod) -> bool:
+        scheduled = condition(pod.status.conditions, "PodScheduled")
+        if self._nodes.why_lost(self.node):
+            self._refusal = f"The node {self.node} is lost"
+        elif scheduled and scheduled.status == "False" and scheduled.reason != "SchedulingGated":
+            self._refused_at = self._refused_at or time.monotonic()
+            verdict = scheduled.message.partition(" preemption: ")[0].strip().rstrip(".,")
+            if not has_lost_its_room(self.task, self._site.state().ledger_of(self.task)):
+                if time.monotonic() < self._refused_at + _DOUBT_S:
+                    return False
+                await self._nodes.shun(self.node, verdict)
+            self._refusal = f"kube-scheduler refused its place on {self.node} ({verdict})"
+        return self._refusal is not None
+
+    async def _withdraw(self, pod: Pod) -> None:
+        """Only if it is still as it was seen: one that has been bound since may have started."""
+        unchanged = {"resourceVersion": pod.metadata.resource_version}
+        try:
+            await self._site.client.delete(self._site.pod_path(self.name), preconditions=unchanged)
+        except KubeError as error:
+            if error.status != 409:
+                raise
+
+    async def _follow(self, report: PodReport) -> None:
+        while pod := await self._pod():
+            next_look_s = await report.read(pod)
+            if pod.has_ended:
+                return
+            if lost := self._nodes.why_lost(self.node, is_evicted=pod.is_deleted):
+                await report.fail(StopCause.INFRASTRUCTURE, lost)
+                await self._site.client.delete(self._site.pod_path(self.name))
+                return
+            if why := self._nodes.lost_share(self.node, self._site.claim_uids(self.task)):
+                await report.fail(StopCause.INFRASTRUCTURE, why)
+            if self.task.stop and not pod.is_deleted:
+                next_look_s = min(next_look_s, await self._halt(pod))
+            await self._await_news(next_look_s)
+        await report.fail(StopCause.INFRASTRUCTURE, "Its Pod was removed")
+
+    async def _halt(self, pod: Pod) -> float:
+        """A deadline ends a Pod as deleting it would, but keeps its logs. Returns when to look."""
+        task, site = self.task, self._site
+        assert task.stop
+        if any(container.started_at for container in task.containers):
+            if names.SERVICE_LABEL in pod.metadata.labels and self._is_serving():
+                await site.edit_pod(
+                    self.name, {"metadata": {"labels": {names.SERVICE_LABEL: None}}}
+                )
+                await asyncio.sleep(
+                    min(_UNROUTING_S, task.stop.requested_at + _UNROUTING_S - now())
+                )
+            if self._halted_at is None:
+                await site.edit_pod(self.name, {"spec": {"activeDeadlineSeconds": 1}})
+                self._halted_at = time.monotonic()
+            patience_s = manifest.grace_s(task.spec) + _DEADLINE_MARGIN_S
+            if (left_s := self._halted_at + patience_s - time.monotonic()) > 0:
+                return left_s
+        await site.client.delete(site.pod_path(self.name))
+        return math.inf
+
+    def _is_serving(self) -> bool:
+        task = self.task
+        service = task.member and self._site.state().services.get(task.member.service)
+        is_orderly = task.stop and task.stop.cause in _ORDERLY and self._halted_at is None
+        return bool(service and service.port and is_orderly)
+
+    async def _clear_away(self) -> None:
+        """The task's room is not free until Kubernetes has taken back its claims."""
+        site, own_claims = self._site, claims.claim_names(self.task)
+        if pod := site.pod(self.name):
+            await site.release(pod)
+        for name in own_claims:
+            await site.client.delete(site.claim_path(name))
+        # On a lost node they stay, and count in the ledger as anyone else's would.
+        while any(map(site.has_claim, own_claims)):
+            if self._nodes.why_lost(self.node, is_evicted=True):
+                return
+            await self._await_news()

@@ -1,0 +1,78 @@
+"""What is read of a task's Pod."""
+
+from datetime import datetime
+
+import msgspec
+
+from aliquot._kube.objects import Condition, Object, Shape
+
+
+class Waiting(Shape, frozen=True):
+    reason: str = ""
+    message: str = ""
+
+
+class Running(Shape, frozen=True):
+    started_at: datetime | None = None
+
+
+class Terminated(Shape, frozen=True):
+    exit_code: int = 0
+    reason: str = ""
+    message: str = ""
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+
+class ContainerState(Shape, frozen=True):
+    waiting: Waiting | None = None
+    running: Running | None = None
+    terminated: Terminated | None = None
+
+
+class ContainerStatus(Shape, frozen=True):
+    name: str
+    ready: bool = False
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+    container_id: str = msgspec.field(name="containerID", default="")
+
+
+class PodStatus(Shape, frozen=True):
+    phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
+    conditions: tuple[Condition, ...] = ()
+    pod_ip: str = msgspec.field(name="podIP", default="")
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class PodSpec(Shape, frozen=True):
+    node_name: str = ""
+    active_deadline_seconds: int | None = None
+
+
+class Pod(Object, frozen=True):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def is_deleted(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def has_ended(self) -> bool:
+        """Its kubelet says so, or someone has answered for that by deleting it with force."""
+        is_forced = self.metadata.deletion_grace_period_seconds == 0
+        return is_forced or self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def containers(self) -> tuple[ContainerStatus, ...]:
+        return self.status.init_container_statuses + self.status.container_statuses
+
+
+class Event(Shape, frozen=True):
+    reason: str = ""
+    message: str = ""
+    last_timestamp: datetime | None = None

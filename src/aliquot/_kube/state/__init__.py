@@ -1,0 +1,1 @@
+"""Records in the cluster, and the election of the one server that writes them."""

@@ -1,0 +1,94 @@
+"""The stored format: a numbered series of pages that are never changed.
+
+A commit is one page, or several if it is large. It holds a change, or the whole state. The state
+is the last whole commit with the changes after it. A commit that lacks pages was never
+acknowledged, and is passed over.
+"""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from aliquot._core.base import Frozen
+from aliquot._core.records import KINDS, Record
+from aliquot._ports.store import StoreError
+
+FORMAT_VERSION = 1
+PAGE_BYTES = 512 * 1024  # etcd takes 1.5 MiB, and base64 adds a third
+
+Records = dict[tuple[str, str], Record]  # by kind and key
+_TYPES: dict[str, Any] = {kind: record_type for record_type, kind in KINDS.items()}
+
+
+class Page(Frozen, frozen=True):
+    format: int
+    number: int = 0
+    first: int = 0  # the number of its commit's first page
+    count: int = 1  # of its commit's pages
+    whole: bool = False
+    writer: str = ""
+    data: bytes = b""
+
+
+class _Change(Frozen, frozen=True):
+    written: dict[str, list[msgspec.Raw]]
+    erased: list[tuple[str, str]]
+
+
+def key_of(record: Record) -> tuple[str, str]:
+    return KINDS[type(record)], record.key
+
+
+def pack(written: Iterable[Record], erased: Iterable[Record] = ()) -> bytes:
+    by_kind = defaultdict(list)
+    for record in written:
+        by_kind[KINDS[type(record)]].append(record)
+    change = {"written": by_kind, "erased": list(map(key_of, erased))}
+    return zlib.compress(msgspec.json.encode(change), 1)
+
+
+def paginate(data: bytes, first: int, writer: str, *, whole: bool) -> list[Page]:
+    parts = [data[start : start + PAGE_BYTES] for start in range(0, len(data), PAGE_BYTES)]
+    return [
+        Page(FORMAT_VERSION, first + offset, first, len(parts), whole, writer, part)
+        for offset, part in enumerate(parts)
+    ]
+
+
+def replay(pages: list[Page]) -> tuple[Records, int]:
+    """The records, and the number of the first page that is still needed. Raises StoreError."""
+    if other := next((page.format for page in pages if page.format != FORMAT_VERSION), None):
+        raise StoreError(f"it has format {other}, and this Aliquot reads format {FORMAT_VERSION}")
+    commits = list(_complete_commits(pages))
+    base = max((commit[0].first for commit in commits if commit[0].whole), default=None)
+    if base is None:
+        raise StoreError("its first pages are missing")
+    numbers = {page.number for page in pages}
+    if gap := next((number for number in range(base, max(numbers)) if number not in numbers), None):
+        raise StoreError(f"page {gap} is missing")
+    records: Records = {}
+    for commit in (commit for commit in commits if commit[0].first >= base):
+        try:
+            _apply(records, b"".join(page.data for page in commit))
+        except (zlib.error, msgspec.DecodeError, KeyError) as error:
+            raise StoreError(f"page {commit[0].number} is damaged ({error})") from error
+    return records, base
+
+
+def _complete_commits(pages: list[Page]) -> Iterator[list[Page]]:
+    for _, group in groupby(sorted(pages, key=lambda page: page.number), lambda page: page.first):
+        if len(commit := list(group)) == commit[0].count:
+            yield commit
+
+
+def _apply(records: Records, data: bytes) -> None:
+    change = msgspec.json.decode(zlib.decompress(data), type=_Change)
+    for kind, values in change.written.items():
+        for record in (msgspec.json.decode(value, type=_TYPES[kind]) for value in values):
+            records[kind, record.key] = record
+    for key in change.erased:
+        records.pop(key, None)

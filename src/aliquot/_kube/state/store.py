@@ -1,0 +1,179 @@
+"""The Store in the cluster: a series of StatePage objects.
+
+A page's name can be taken only once. That makes each commit atomic, and shuts out a server that
+does not know that it has been replaced: its successor has written the page that it would write.
+"""
+
+import asyncio
+import concurrent.futures
+import dataclasses
+import logging
+import time
+import uuid
+from collections.abc import Iterable, Sequence
+from itertools import count
+
+import msgspec
+
+from aliquot._core.records import Record
+from aliquot._kube.client import Client, KubeError, pause_s
+from aliquot._kube.contract import GROUP
+from aliquot._kube.objects import Object
+from aliquot._kube.state import pages
+from aliquot._kube.state.lease import DeposedError
+from aliquot._kube.state.pages import Page
+from aliquot._ports.store import StoreError
+
+log = logging.getLogger(__name__)
+
+_NUMBER_LABEL = f"{GROUP}/page"
+_FENCE_LABEL = f"{GROUP}/fence"  # a server's first page, which outlives the others
+_KEPT_FENCES = 32
+_LEAST_CHANGES = 256  # between two whole commits
+_RECORDS_PER_CHANGE = 50  # a larger state is written whole less often
+_NEW_KIND_PATIENCE_S = 30
+
+
+class _Stored(Object, frozen=True):
+    spec: Page
+
+
+class ClusterStore:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._loop = asyncio.get_running_loop()
+        self._path = client.path(f"/apis/{GROUP}/v1", "statepages")
+        self._writer = uuid.uuid4().hex
+        self._records: pages.Records = {}
+        self._base = self._next = 0
+        self._fences: list[int] = []
+        self._writing: concurrent.futures.Future[None] | None = None
+        self._is_closed = self._is_fenced = False
+        self._needs_care = asyncio.Event()
+
+    async def open(self) -> None:
+        """Read the state, and shut out whoever wrote it. Raises StoreError or KubeError."""
+        while True:
+            stored = await self._list()
+            try:
+                if stored:
+                    found = [one.spec for one in stored]
+                    self._records, self._base = await asyncio.to_thread(pages.replay, found)
+            except StoreError as error:
+                raise StoreError(
+                    f"Cannot read the state in the namespace {self._client.namespace}: {error}. "
+                    "Restore its StatePages, upgrade Aliquot, or use another --namespace."
+                ) from error
+            self._next = max((one.spec.number + 1 for one in stored), default=0)
+            self._fences = sorted(
+                o.spec.number for o in stored if _FENCE_LABEL in o.metadata.labels
+            )
+            (fence,) = pages.paginate(pages.pack(()), self._next, self._writer, whole=not stored)
+            if await self._write(fence, is_fence=True):
+                self._fences.append(fence.number)
+                return self._needs_care.set()
+
+    async def _list(self) -> list[_Stored]:
+        deadline = time.monotonic() + _NEW_KIND_PATIENCE_S
+        while True:
+            try:
+                return (await self._client.items(self._path, _Stored))[0]
+            except KubeError as error:
+                if error.status != 404 or time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(0.1)  # the definition of the kind has only just been created
+
+    def load(self) -> Iterable[Record]:
+        """Nobody else writes, so what this server has committed is what is stored."""
+        return list(self._records.values())
+
+    def commit(self, written: Sequence[Record], erased: Sequence[Record]) -> None:
+        is_whole = (
+            self._next - self._base > _LEAST_CHANGES + len(self._records) // _RECORDS_PER_CHANGE
+        )
+        records = dict(self._records) if is_whole else {}
+        _change(records, written, erased)
+        data = pages.pack(records.values()) if is_whole else pages.pack(written, erased)
+        commit = pages.paginate(data, self._next, self._writer, whole=is_whole)
+        self._writing = asyncio.run_coroutine_threadsafe(self._append(commit), self._loop)
+        if self._is_closed:
+            self._writing.cancel()
+        self._writing.result()
+        _change(self._records, written, erased)
+
+    async def _append(self, commit: list[Page]) -> None:
+        try:
+            for page in commit:
+                if self._is_fenced or not await self._write(page):
+                    self._is_fenced = True
+                    self._needs_care.set()
+                    raise StoreError("Another server has taken over.")
+        except KubeError as error:
+            raise StoreError(f"Cannot write the state to the cluster: {error}.") from error
+        if commit[0].whole:
+            self._base = commit[0].first
+            self._needs_care.set()
+
+    async def _write(self, page: Page, *, is_fence: bool = False) -> bool:
+        """False if another server has written it. It raises only if nothing was written."""
+        name = f"page-{page.number:012}"
+        labels = {_NUMBER_LABEL: str(page.number)} | ({_FENCE_LABEL: ""} if is_fence else {})
+        body = {
+            "apiVersion": f"{GROUP}/v1",
+            "kind": "StatePage",
+            "metadata": {"name": name, "labels": labels},
+            "spec": msgspec.to_builtins(page),
+        }
+        once, may_have_landed = dataclasses.replace(self._client, patience_s=0), False
+        for failures in count(1):
+            try:
+                if not await self._create_or_find(once, name, body):
+                    return False
+                break
+            except KubeError as error:
+                if not (may_have_landed := may_have_landed or error.is_passing):
+                    raise
+                if failures == 5:
+                    log.warning("Cannot write the state: %s. Still trying.", error)
+                await asyncio.sleep(pause_s(failures, error))
+        self._next = page.number + 1
+        return True
+
+    async def _create_or_find(self, client: Client, name: str, body: dict[str, object]) -> bool:
+        try:
+            await client.create(self._path, body)
+        except KubeError as error:
+            if error.status != 409:
+                raise
+            found = await client.get(f"{self._path}/{name}", _Stored)
+            return found is not None and found.spec.writer == self._writer
+        return True
+
+    async def run(self) -> None:
+        """Delete the pages that are no longer needed. Raises DeposedError."""
+        while True:
+            await self._needs_care.wait()
+            self._needs_care.clear()
+            if self._is_fenced:
+                raise DeposedError
+            oldest_fence = min([self._base, *self._fences[-_KEPT_FENCES:]])
+            try:
+                await self._delete(f"{_NUMBER_LABEL}<{self._base},!{_FENCE_LABEL}")
+                await self._delete(f"{_NUMBER_LABEL}<{oldest_fence}")
+            except KubeError as error:
+                log.warning("Cannot delete old pages of the state yet: %s.", error)
+
+    async def _delete(self, selector: str) -> None:
+        await self._client.request("DELETE", self._path, query={"labelSelector": selector})
+
+    def close(self) -> None:
+        """Give up a commit that is waiting for the API server. It may or may not land."""
+        self._is_closed = True
+        if self._writing:
+            self._writing.cancel()
+
+
+def _change(records: pages.Records, written: Iterable[Record], erased: Iterable[Record]) -> None:
+    records.update((pages.key_of(record), record) for record in written)
+    for record in erased:
+        records.pop(pages.key_of(record), None)

@@ -1,0 +1,127 @@
+"""A server on Kubernetes in a namespace of its own, with nodes that leave when it is closed."""
+
+import contextlib
+import secrets
+
+from tests.support import definitions
+from tests.support.kube import fake_nodes
+from tests.support.kube.agents import Agent, publish_simulated
+from tests.support.kube.fake_nodes import FakeKubelets
+from tests.support.kube.real_node import IMAGE
+from tests.support.needs import eventually
+from tests.support.workspace import Workspace
+
+CLAIMS = "/apis/resource.k8s.io/v1/namespaces/{}/resourceclaims"
+
+
+def container(script="sleep 300", **fields):
+    """Its shell leaves at SIGTERM, which a first process would otherwise ignore."""
+    script = script.replace("sleep 300", "trap 'exit 143' TERM; sleep 300 & wait")
+    return definitions.container(script, **{"image": IMAGE, **fields})
+
+
+class Fleet:
+    def __init__(self, plane):
+        self.plane = plane
+        self.namespace = plane.namespace()
+        self.pods_path = f"/api/v1/namespaces/{self.namespace}/pods"
+        self.claims_path = CLAIMS.format(self.namespace)
+        self.nodes = []
+        self._closing = contextlib.ExitStack()
+        self._closing.callback(plane.delete, f"/api/v1/namespaces/{self.namespace}")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *failure):
+        self._closing.__exit__(*failure)
+
+    def _workspace(self):
+        workspace = Workspace()
+        self._closing.callback(workspace.close)
+        return workspace
+
+    def with_fake_nodes(self, count=2, simulate="1xL4", **gpus):
+        """Two more than that can join later, through `add_node`."""
+        prefix = secrets.token_hex(3)
+        self._unused_names = [f"{prefix}-{number}" for number in range(count + 2)]
+        self._closing.callback(self._remove_nodes)
+        self.kubelets = self._closing.enter_context(FakeKubelets(self.plane, self._unused_names))
+        for _ in range(count):
+            self.add_node(simulate, gpus=gpus)
+        return self
+
+    def add_node(self, simulate="1xL4", gpus=None, **settings):
+        self.nodes.append(name := self._unused_names.pop(0))
+        fake_nodes.add_node(self.plane, name, **settings)
+        publish_simulated(self.plane, name, simulate, **gpus or {})
+        return name
+
+    def _remove_nodes(self):
+        for name in self.nodes:
+            fake_nodes.remove_node(self.plane, name)
+        for pod in self.pods():
+            fake_nodes.force_delete(self.plane, pod)
+
+    def with_real_node(self, node):
+        self.nodes.append(node.name)
+        places = {"kubelet_dir": node.kubelet_dir, "cdi_dir": node.cdi_dir}
+        workspace = self._workspace()
+        self.agent = Agent(workspace, self.plane, node.name, "--simulate", "2xL4", **places).start()
+        return self
+
+    def serve(self, *options, api_server=None):
+        """Each call gives another replica."""
+        kubeconfig = self.plane.kubeconfig(self.namespace, server=api_server)
+        uptime = () if "--min-uptime" in options else ("--min-uptime", "0s")
+        self.server = self._workspace().serve(
+            "--backend", "kubernetes", "--kubeconfig", kubeconfig, *uptime, *options
+        )
+        return self.server
+
+    def pods(self, arn=None):
+        selector = {"labelSelector": f"aliquot.dev/task={arn.rpartition('/')[2]}"} if arn else {}
+        return self.plane.items(self.pods_path, **selector)
+
+    def pod(self, arn):
+        (pod,) = eventually(lambda: self.pods(arn), "the task's Pod")
+        return pod
+
+    def pod_path(self, arn):
+        return f"{self.pods_path}/{self.pod(arn)['metadata']['name']}"
+
+    def claims(self):
+        return self.plane.items(self.claims_path)
+
+    def instance(self, node):
+        """Or None."""
+        arns = self.server.ecs.list_container_instances()["containerInstanceArns"]
+        return next(
+            (i for i in arns and self.server.instances() if i["ec2InstanceId"] == node), None
+        )
+
+    def await_instance(self, node, holds=bool):
+        return eventually(lambda: (one := self.instance(node)) and holds(one) and one, node)
+
+    def node_of(self, task):
+        by_arn = {one["containerInstanceArn"]: one for one in self.server.instances()}
+        return by_arn[task["containerInstanceArn"]]["ec2InstanceId"]
+
+    def native_pod(self, name, memory_mib=None, *, node=None, **resources):
+        """A Pod of a plain Kubernetes user, with a share or else a whole GPU."""
+        exactly = {"deviceClassName": "gpu.aliquot.dev"}
+        if memory_mib:
+            capacity = {"requests": {"memory": f"{memory_mib}Mi"}}
+            exactly = {"deviceClassName": "share.aliquot.dev", "capacity": capacity}
+        devices = {"requests": [{"name": "gpu", "exactly": exactly}]}
+        self.plane.create(
+            self.claims_path, {"metadata": {"name": name}, "spec": {"devices": devices}}
+        )
+        needs = {"claims": [{"name": "gpu"}], "requests": resources}
+        spec = {
+            "containers": [{"name": "main", "image": IMAGE, "resources": needs}],
+            "resourceClaims": [{"name": "gpu", "resourceClaimName": name}],
+            "nodeSelector": {"kubernetes.io/hostname": node} if node else {},
+        }
+        self.plane.create(self.pods_path, {"metadata": {"name": name}, "spec": spec})
+        return f"{self.pods_path}/{name}"
