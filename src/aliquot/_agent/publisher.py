@@ -161,7 +161,7 @@ class Publisher:
 
     def _notice_gate(self, stored: _Slice) -> None:
         devices = stored.spec.devices
-        is_off = bool(devices and not devices[-1].get("allowMultipleAllocations"))
+        is_off = bool(devices and not any(one.get("allowMultipleAllocations") for one in devices))
         if is_off != self._gate_is_off:
             self._gate_is_off = is_off
             self.wake()

@@ -14,9 +14,10 @@ Json = dict[str, Any]
 
 # kube-scheduler 1.34 checks a request's nth device against the nth device of the slice as well as
 # against the one that it chose. A full GPU there would block the others, and a slice that is too
-# short crashes it. So a slice begins with devices that have room for anything and that no class
-# selects, one for each device that a claim can have.
-_PLACEHOLDERS = 32
+# short crashes it. So a slice begins with a placeholder for each GPU: a device that has room for
+# anything and that no class selects. More of them make it as long as the longest claim. Those go
+# last, where they cost nothing to a search that finds a GPU.
+_LONGEST_CLAIM = 32
 _MOST_DEVICES = 128  # of a slice
 _MOST_GPUS = _MOST_DEVICES - 8
 _LONGEST_NAME, _LONGEST_ATTRIBUTE = 253, 64
@@ -71,9 +72,13 @@ def slice_of(node_name: str, node_uid: str, report: NodeReport, generation: int 
 
 def devices_of(machine: Machine) -> list[Json]:
     gpus = [_gpu(device, machine) for device in machine.devices[:_MOST_GPUS]]
-    count = min(_PLACEHOLDERS, _MOST_DEVICES - len(gpus)) if gpus else 0
+    if not gpus:
+        return []
+    leading = min(len(gpus), _LONGEST_CLAIM, _MOST_DEVICES - len(gpus))
+    count = max(leading, _LONGEST_CLAIM - len(gpus))
     ample = {"memory": {"value": "1Pi"}, "sharers": {"value": "1"}}
-    return [*({"name": f"placeholder-{n}", "capacity": ample} for n in range(count)), *gpus]
+    placeholders = [{"name": f"placeholder-{n}", "capacity": ample} for n in range(count)]
+    return [*placeholders[:leading], *gpus, *placeholders[leading:]]
 
 
 def _gpu(device: Device, machine: Machine) -> Json:

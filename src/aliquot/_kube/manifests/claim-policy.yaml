@@ -17,10 +17,10 @@ spec:
       expression: >-
         (request.kind.kind == "ResourceClaim" ? dyn(object.spec) : dyn(object.spec).spec)
         .?devices.orValue({})
-    # For each request, its alternatives that are for Aliquot's classes.
+    # For each request, its alternatives that are for Aliquot's classes. A claim with none has null.
     - name: requests
       expression: >-
-        variables.devices.?requests.orValue([]).map(r,
+        variables.devices.?requests.orValue(null) == null ? [] : variables.devices.requests.map(r,
           (has(r.exactly) ? [r.exactly] : r.?firstAvailable.orValue([])).filter(c,
             c.deviceClassName in ["gpu.aliquot.dev", "mig.aliquot.dev", "share.aliquot.dev"]))
   validations:
@@ -88,7 +88,8 @@ spec:
     - expression: >-
         size(object.?status.?reservedFor.orValue([])) <= 1 ||
         size(object.status.reservedFor) <= size(oldObject.?status.?reservedFor.orValue([])) ||
-        !object.spec.devices.?requests.orValue([]).exists(r,
+        dyn(object.spec.devices).?requests.orValue(null) == null ||
+        !object.spec.devices.requests.exists(r,
           has(r.exactly) ? r.exactly.deviceClassName == "share.aliquot.dev" :
           r.?firstAvailable.orValue([]).exists(c, c.deviceClassName == "share.aliquot.dev"))
       message: >-

@@ -1,4 +1,4 @@
-# The placeholders at the head of a ResourceSlice have no attributes, so no class selects them.
+# The placeholders in a ResourceSlice have no attributes, so no class selects them.
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
