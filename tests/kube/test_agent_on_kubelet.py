@@ -1,0 +1,49 @@
+"""The agent under a real kubelet."""
+
+import json
+from pathlib import Path
+
+from tests.support.kube.agents import Agent
+from tests.support.kube.gpu_claims import Claims, config, share
+from tests.support.kube.real_node import IMAGE
+from tests.support.needs import eventually
+
+EXAMPLE = Path(__file__).parents[2] / "examples/kubernetes/share.yaml"
+
+
+def test_the_example_runs_and_outlives_the_agent_and_the_kubelet(
+    workspace, plane, namespace, real_node
+):
+    places = {"kubelet_dir": real_node.kubelet_dir, "cdi_dir": real_node.cdi_dir}
+    agent = Agent(workspace, plane, real_node.name, "--simulate", "2xL4", **places).start()
+    claims = Claims(plane, namespace)
+    pod = f"{claims.pods}/share"
+    try:
+        manifest = EXAMPLE.read_text().replace("busybox:1", IMAGE)
+        plane.kubectl("create", "-n", namespace, "-f-", input=manifest)
+        eventually(lambda: plane.get(pod)["status"]["phase"] == "Running", "the Pod to run")
+        eventually(lambda: "running" in plane.get(f"{pod}/log"), "the Pod's output")
+        (spec,) = agent.cdi_dir.glob("*.json")
+        (device,) = json.loads(spec.read_text())["devices"]
+        limits = {
+            "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=4096M",
+            "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=25",
+        }
+        assert limits <= set(device["containerEdits"]["env"])
+
+        agent.kill()
+        agent.start().await_log("Registered with the kubelet")
+        wiped = agent.slice()["metadata"]["uid"]
+        real_node.restart_kubelet()
+        eventually(lambda: (found := agent.slice()) and found["metadata"]["uid"] != wiped)
+        eventually(lambda: agent.log.count("Registered with the kubelet") == 3)
+
+        claims.pod(real_node.name, claims.create(share(1), config=[config(maxComputePercent=0)]))
+        events = f"/api/v1/namespaces/{namespace}/events"
+        eventually(lambda: "Give from 1 to 100" in str(plane.items(events)), "the Pod to say why")
+        assert plane.get(pod)["status"]["phase"] == "Running"
+    finally:
+        plane.delete(claims.pods)
+        eventually(lambda: not plane.items(claims.pods), "the Pods to go")
+    assert not spec.exists()
+    assert not list((agent.state_dir / "claims").iterdir())
