@@ -22,6 +22,7 @@ from aliquot._kube.pods import names
 from aliquot._kube.pods.manifest import PodSettings
 from aliquot._kube.pods.shapes import Pod
 from aliquot._kube.service_ports import ServicePorts
+from aliquot._kube.setup_faults import WARNINGS, Event
 from aliquot._kube.site import Site
 from aliquot._ports.backend import Observer, Output
 
@@ -42,13 +43,14 @@ class KubeBackend:
             Mirror(client, own_pods, Pod, self._note_pod, labelSelector=names.TASK_LABEL),
             Mirror(client, claims, ResourceClaim, self._note_claim),
         )
-        note_bystander = self._nodes.bystanders.note_pod
+        events, note_bystander = client.path(CORE_API, "events"), self._nodes.bystanders.note_pod
         self._mirrors: list[Mirror[Any]] = [
             self._site.pods,
             self._site.claims,
             Mirror(
                 client, f"{CORE_API}/pods", BoundPod, note_bystander, fieldSelector=_HOLDING_ROOM
             ),
+            Mirror(client, events, Event, self._note_event, fieldSelector=WARNINGS),
             *self._nodes.mirrors,
         ]
         self._runs: dict[str, PodRun] = {}  # by the Pod's name
@@ -62,6 +64,11 @@ class KubeBackend:
     def _note_claim(self, earlier: ResourceClaim | None, claim: ResourceClaim | None) -> None:
         self._nodes.bystanders.note_claim(earlier, claim)
         if earlier and not claim and (run := self._runs.get(names.pod_of_claim(earlier.name))):
+            run.wake()
+
+    def _note_event(self, _earlier: Event | None, event: Event | None) -> None:
+        if event and event.is_setup_fault and (run := self._runs.get(event.involved_object.name)):
+            run.setup_faults.note(event)
             run.wake()
 
     def _wake_runs_on(self, node: str) -> None:

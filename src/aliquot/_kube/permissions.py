@@ -33,7 +33,7 @@ IN_NAMESPACE = (
     *_each("get", "", "pods/log"),
     *_each("create delete", _DRA, "resourceclaims"),
     *_each("create list patch delete", "", "services"),
-    *_each("list", "", "events"),
+    *_each("list watch", "", "events"),
 )
 CLUSTER_WIDE = (
     *_each("list watch", "", "pods"),

@@ -1,7 +1,6 @@
 """Tells the control loop what a Pod's status, and the time that has passed, mean for its task."""
 
 import asyncio
-import contextlib
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -11,26 +10,16 @@ from msgspec.structs import replace
 from aliquot._control.journal import now
 from aliquot._core import lifecycle
 from aliquot._core.records import Container, Health, Phase, StopCause, Task
-from aliquot._kube.client import KubeError
-from aliquot._kube.objects import CORE_API
 from aliquot._kube.pods import status
-from aliquot._kube.pods.shapes import Event, Pod
+from aliquot._kube.pods.shapes import Pod
 from aliquot._kube.site import Site
 from aliquot._ports.backend import Observer
-
-# The kubelet tells of these in events alone, and tries for ever.
-_SETUP_FAULTS = ("FailedPrepareDynamicResources", "FailedCreatePodSandBox", "FailedMount")
-_FIRST_INQUIRY_S = 10
-_LONGEST_INQUIRY_GAP_S = 120
-_SETUP_PATIENCE_S = 150  # the kubelet's third try has been made by then
 
 
 class PodReport:
     def __init__(self, site: Site, observer: Observer, latest: Callable[[], Task]) -> None:
         self._site, self._observer, self._latest = site, observer, latest
         self._unready_since: dict[str, float] = {}
-        self._bound_at: float | None = None
-        self._inquired_at = 0.0
         self._next_look_s = math.inf
 
     async def fail(self, cause: StopCause, reason: str) -> None:
@@ -70,8 +59,6 @@ class PodReport:
                 await self.fail(StopCause.FAILED_TO_START, why)
             elif pod.has_ended:
                 await self.fail(StopCause.INFRASTRUCTURE, f"Its Pod has {pod.status.phase.lower()}")
-            elif not any(container.started_at for container in self._latest().containers):
-                await self._inquire(pod)
         return self._next_look_s
 
     def _health_changes(self, pod: Pod) -> Iterator[Container]:
@@ -104,25 +91,3 @@ class PodReport:
             is_late = has_limit and self._has_come((started_at or 0) + (timeout_s or 0) - now())
             if state == "failed" or is_late:
                 yield lifecycle.unmet_dependency(task, spec, dependency, timed_out=bool(is_late))
-
-    async def _inquire(self, pod: Pod) -> None:
-        """Why a Pod that has a node has no container yet. A slow pull is no fault."""
-        self._bound_at = self._bound_at or time.monotonic()
-        waited_s = time.monotonic() - self._bound_at
-        gap_s = min(max(_FIRST_INQUIRY_S, self._inquired_at), _LONGEST_INQUIRY_GAP_S)
-        if not pod.containers or not self._has_come(self._inquired_at + gap_s - waited_s):
-            return
-        self._inquired_at, self._next_look_s = waited_s, min(self._next_look_s, gap_s)
-        with contextlib.suppress(KubeError):
-            events, _ = await self._site.client.items(
-                self._site.client.path(CORE_API, "events"),
-                Event,
-                fieldSelector=f"involvedObject.uid={pod.metadata.uid}",
-            )
-            dated = [(event.last_timestamp, event) for event in events if event.last_timestamp]
-            latest = max(reversed(dated), key=lambda pair: pair[0])[1] if dated else None
-            if latest and latest.reason in _SETUP_FAULTS:
-                await self.note_wait(latest.message)
-                if waited_s > _SETUP_PATIENCE_S:
-                    why = f"ResourceInitializationError: {latest.message}"
-                    await self.fail(StopCause.FAILED_TO_START, why)

@@ -16,6 +16,7 @@ from aliquot._kube.pod_report import PodReport
 from aliquot._kube.pods import claims, manifest, names
 from aliquot._kube.pods.manifest import PodSettings
 from aliquot._kube.pods.shapes import Pod
+from aliquot._kube.setup_faults import SetupFaults
 from aliquot._kube.site import Site
 from aliquot._ports.backend import Observer
 
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 
 _DOUBT_S = 10  # for which a refusal that the ledger cannot explain may be a passing one
 _DOUBT_STEP_S = 0.25
-_UNSEEN_S = 30
+_UNSEEN_S = 120
 _UNREADY_STEP_S = 1
 _UNROUTING_S = 5  # for every node's proxy to learn that a Pod has left its Service
 _DEADLINE_MARGIN_S = 15
@@ -36,12 +37,17 @@ class PodRun:
         self.name = names.pod_name(task)
         self.node = site.node_of(task)
         self._site, self._nodes, self._settings = site, nodes, settings
+        self.setup_faults = SetupFaults()
         self._news = asyncio.Event()
         self._was_created = any(c.phase is not Phase.PENDING for c in task.containers)
         self._refusal: str | None = None
         self._began_at = time.monotonic()
         self._refused_at: float | None = None
         self._halted_at: float | None = None
+
+    @property
+    def _has_started(self) -> bool:
+        return any(container.started_at for container in self.task.containers)
 
     def wake(self) -> None:
         self._news.set()
@@ -156,16 +162,26 @@ class PodRun:
                 return
             if why := self._nodes.lost_share(self.node, self._site.claim_uids(self.task)):
                 await report.fail(StopCause.INFRASTRUCTURE, why)
+            if self.setup_faults.latest and not (self.task.stop or self._has_started):
+                next_look_s = min(next_look_s, await self._attend_setup(pod, report))
             if self.task.stop and not pod.is_deleted:
                 next_look_s = min(next_look_s, await self._halt(pod))
             await self._await_news(next_look_s)
         await report.fail(StopCause.INFRASTRUCTURE, "Its Pod was removed")
 
+    async def _attend_setup(self, pod: Pod, report: PodReport) -> float:
+        faults = self.setup_faults
+        if faults.are_lasting:
+            why = f"ResourceInitializationError: {faults.latest}"
+            await report.fail(StopCause.FAILED_TO_START, why)
+        await report.note_wait(f"its kubelet could not set it up ({faults.latest})")
+        return await faults.hasten_retry(self._site, pod)
+
     async def _halt(self, pod: Pod) -> float:
         """A deadline ends a Pod as deleting it would, but keeps its logs. Returns when to look."""
         task, site = self.task, self._site
         assert task.stop
-        if any(container.started_at for container in task.containers):
+        if self._has_started:
             if names.SERVICE_LABEL in pod.metadata.labels and self._is_serving():
                 await site.edit_pod(
                     self.name, {"metadata": {"labels": {names.SERVICE_LABEL: None}}}

@@ -70,9 +70,3 @@ class Pod(Object, frozen=True):
     @property
     def containers(self) -> tuple[ContainerStatus, ...]:
         return self.status.init_container_statuses + self.status.container_statuses
-
-
-class Event(Shape, frozen=True):
-    reason: str = ""
-    message: str = ""
-    last_timestamp: datetime | None = None

@@ -1,0 +1,55 @@
+"""Why a kubelet cannot set a Pod up. It tells of that in events alone, and tries for ever."""
+
+import math
+import time
+
+from aliquot._kube.contract import GROUP
+from aliquot._kube.objects import Named, Shape
+from aliquot._kube.pods.shapes import Pod
+from aliquot._kube.site import Site
+
+WARNINGS = "type=Warning,involvedObject.kind=Pod"
+_REASONS = ("FailedPrepareDynamicResources", "FailedCreatePodSandBox", "FailedMount")
+_PATIENCE_S = 60
+_LONGEST_GAP_S = 15
+
+
+class _Subject(Shape, frozen=True):
+    name: str = ""
+
+
+class Event(Named, frozen=True):
+    involved_object: _Subject = _Subject()
+    reason: str = ""
+    message: str = ""
+
+    @property
+    def is_setup_fault(self) -> bool:
+        return self.reason in _REASONS
+
+
+class SetupFaults:
+    """Of one Pod."""
+
+    def __init__(self) -> None:
+        self.latest: str | None = None
+        self._first_at = self._latest_at = 0.0
+        self._retry_at = math.inf
+
+    def note(self, event: Event) -> None:
+        self.latest, self._latest_at = event.message, time.monotonic()
+        self._first_at = self._first_at or self._latest_at
+        gap_s = min(_LONGEST_GAP_S, 1 + self._latest_at - self._first_at)
+        self._retry_at = min(self._retry_at, self._latest_at + gap_s)
+
+    @property
+    def are_lasting(self) -> bool:
+        return self._latest_at > self._first_at + _PATIENCE_S
+
+    async def hasten_retry(self, site: Site, pod: Pod) -> float:
+        """The kubelet waits a minute or more, unless the Pod changes. Returns when to look."""
+        if time.monotonic() >= self._retry_at:
+            self._retry_at = math.inf
+            mark = {f"{GROUP}/retried": pod.metadata.resource_version}
+            await site.edit_pod(pod.name, {"metadata": {"annotations": mark}})
+        return self._retry_at - time.monotonic()
