@@ -34,13 +34,15 @@ bench-placement: .venv/dev.stamp ## Compare packing policies; TRACES=folder has 
 	$(if $(TRACES),$(ONE_THREAD) $(BIN)/python benchmarks/placement/speed.py "$(TRACES)")
 	$(ONE_THREAD) $(BIN)/python benchmarks/placement/cases.py $(if $(TRACES),"$(TRACES)")
 
-generate: .venv/dev.stamp ## Regenerate the wire shapes and the compatibility page
+generate: .venv/dev.stamp ## Regenerate the wire shapes, the compatibility page and the chart's copies
 	$(BIN)/python tools/generate_shapes.py > src/aliquot/_ecs/shapes.py
 	$(BIN)/python tools/generate_compatibility.py > docs/compatibility.md
+	$(BIN)/python tools/generate_chart_copies.py
 
 lock: .venv/dev.stamp ## Pin the dependencies again
 	$(COMPILE) --group dev --all-extras -o requirements/dev.lock
 	$(COMPILE) --constraint requirements/dev.lock -o requirements/run.lock
+	$(COMPILE) --constraint requirements/dev.lock --extra kubernetes -o requirements/image.lock
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

@@ -1,0 +1,87 @@
+# Times are a number and a unit: 40s, 10m, 24h or 7d.
+
+image:
+  # Required. No image is published: build the Dockerfile, and push it to your own registry.
+  repository: ""
+  # Empty: the chart's appVersion.
+  tag: ""
+  # Such as sha256:9f86..., in place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in the release's namespace.
+  pullSecrets: []
+
+server:
+  # One is active, and the others stand by. With 0, GPUs are shared by ResourceClaims alone.
+  replicas: 2
+  # The ECS cluster that nodes join.
+  cluster: default
+  # How long a service's task with no health check must run to count as healthy.
+  minUptime: 40s
+  # How long a task or a service waits before room is reserved for it.
+  reserveAfter: 10m
+  # How long stopped tasks and their logs are kept.
+  keepStopped: 24h
+  # How long a node may be not ready before its tasks are given up.
+  nodeLostAfter: 30s
+  # "::" where Pods have IPv6 addresses.
+  listenAddress: 0.0.0.0
+  service:
+    # The API is signed but not encrypted. Put TLS in front of it before it leaves the cluster.
+    type: ClusterIP
+    port: 7433
+    annotations: {}
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 2Gi}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  podAnnotations: {}
+
+tasks:
+  # When to pull their images: missing or always.
+  pull: missing
+  # Keys of the taints that they tolerate, beside nvidia.com/gpu.
+  tolerate: []
+  # Admit privileged tasks, host volumes and the host's namespaces. Whoever has the API's key is
+  # then root on the GPU nodes.
+  hostAccess: false
+
+agent:
+  # Empty: the nodes labelled nvidia.com/gpu.present=true, or every node with `simulate`.
+  nodeSelector: {}
+  # The agent also tolerates nvidia.com/gpu, and each key in tasks.tolerate.
+  tolerations: []
+  # Simulated GPUs on each node, such as 2xL4, to try Aliquot without any.
+  simulate: ""
+  # Fills simulated GPUs with these slices, such as 1g.5gb.
+  migProfile: ""
+  # none, single or mixed.
+  migStrategy: single
+  # With false, no MPS daemon runs and GPUs are handed out whole.
+  sharing: true
+  # The /dev/shm that a sharing container gets: host or private.
+  mpsShm: host
+  # See `aliquot node agent --help`. Empty: its default.
+  health:
+    fatalXids: []
+    ignoredXids: []
+    quietTime: ""
+    lostAfter: ""
+    forgetAfter: ""
+    readEvery: ""
+  # Gives the agent the driver's libraries. Empty where NVIDIA's runtime is the default one.
+  runtimeClassName: nvidia
+  priorityClassName: system-node-critical
+  # Paths on the node. The agent writes to the last of cdiDirs.
+  kubeletDir: /var/lib/kubelet
+  stateDir: /var/lib/aliquot-agent
+  cdiDirs: [/etc/cdi, /var/run/cdi]
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  # Of the Pod that holds the MPS daemons. A memory limit, once hit, would end a GPU's sharers.
+  mpsResources:
+    requests: {cpu: 50m, memory: 256Mi}
+  podAnnotations: {}
