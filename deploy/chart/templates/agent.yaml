@@ -5,6 +5,14 @@
 {{- if and (ne $agent.mpsShm "host") (not (include "aliquot.runsMps" .)) -}}
 {{- fail "agent.mpsShm has no effect with agent.simulate, or without agent.sharing. Leave it out." -}}
 {{- end -}}
+{{- range $name, $value := $agent.health -}}
+{{- if and $value $agent.simulate -}}
+{{- fail (printf "agent.health.%s has no effect: simulated GPUs never fall sick. Leave it out." $name) -}}
+{{- end -}}
+{{- end -}}
+{{- if and $agent.simulate (not (has $agent.runtimeClassName (list "" "nvidia"))) -}}
+{{- fail "agent.runtimeClassName has no effect with agent.simulate. Leave it out." -}}
+{{- end -}}
 {{- $registry := print $agent.kubeletDir "/plugins_registry" -}}
 {{- $cdiDirs := ternary (list (last $agent.cdiDirs)) $agent.cdiDirs (ne $agent.simulate "") -}}
 {{- /* The registry must be there already, so that a wrong kubeletDir is an error. */ -}}

@@ -11,7 +11,7 @@ metadata:
 rules:
   - apiGroups: [aliquot.dev]
     resources: [statepages]
-    verbs: [create, get, list, delete, deletecollection]
+    verbs: [create, get, list, deletecollection]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]

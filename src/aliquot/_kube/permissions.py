@@ -23,7 +23,7 @@ def _each(verbs: str, group: str, resource: str, *names: str) -> Iterator[Permis
 
 
 IN_NAMESPACE = (
-    *_each("create get list delete deletecollection", GROUP, "statepages"),
+    *_each("create get list deletecollection", GROUP, "statepages"),
     # RBAC cannot hold `create` to a name.
     *_each("create", "coordination.k8s.io", "leases"),
     *_each("get update", "coordination.k8s.io", "leases", "aliquot"),
