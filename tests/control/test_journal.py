@@ -7,10 +7,11 @@ from aliquot._control import reconciler
 from aliquot._control.journal import Journal
 from aliquot._control.reconciler import Reconciler
 from aliquot._control.turns import new_scheduler
-from aliquot._core.records import Cluster, Container, Phase, Task
+from aliquot._core.records import Cluster, Container, Instance, Phase, Task
 from aliquot._core.spec import WholeGpus
 from aliquot._core.turn import Pace
 from aliquot._ports.store import StoreError
+from tests.support.in_process import HOME
 from tests.support.memory_store import MemoryStore
 from tests.support.records import asking, card, instance, task
 
@@ -24,12 +25,16 @@ class Loop:
     def __init__(self):
         self.store = MemoryStore(instance(GPU))
         self.journal = Journal(self.store)
-        self.reconciler = Reconciler(self.journal, new_scheduler(self.journal, Pace(0, 600)), self)
+        scheduler = new_scheduler(self.journal, Pace(0, 600))
+        self.reconciler = Reconciler(self.journal, scheduler, self, HOME)
         self.synced = []
 
     def sync(self, record):
         assert self.store.records[Task, record.id] == record
         self.synced.append(record)
+
+    def sync_instance(self, record):
+        assert self.store.records[Instance, record.id] == record
 
     async def hold(self, record):
         """Put a record, and return a waiter for it once its commit is stuck in the store."""

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from aliquot._control.journal import Journal
-from aliquot._control.registration import refuse_other_mode, register
+from aliquot._control.registration import Home, refuse_other_mode, register
 from aliquot._control.turns import new_scheduler
 from aliquot._core.base import AliquotError
 from aliquot._core.records import Cluster, Phase
@@ -13,7 +13,7 @@ from tests.support.records import asking, card, instance, task
 
 def started(machines, *stored, cluster="default"):
     journal = Journal(MemoryStore(*stored))
-    register(journal, new_scheduler(journal, Pace(0, 600)), machines, cluster, "")
+    register(journal, new_scheduler(journal, Pace(0, 600)), machines, Home(cluster, ""))
     return journal.state
 
 

@@ -10,6 +10,7 @@ from aliquot._ecs.context import Context, DryRunTemplate
 from aliquot._gpu.simulation import Simulation
 
 INSTANCE_ID = "a" * 32
+HOME = registration.Home("default", "0")
 
 
 def dry_run_context(store):
@@ -18,5 +19,5 @@ def dry_run_context(store):
     machine = imaginary_machine("one", gpus, "single", sharing=True)
     journal = Journal(store)
     scheduler = new_scheduler(journal, Pace(0, 600))
-    registration.register(journal, scheduler, {INSTANCE_ID: machine}, "default", "0")
+    registration.register(journal, scheduler, {INSTANCE_ID: machine}, HOME)
     return Context(journal, scheduler, "0", DryRunTemplate(machine, gpus), lambda _port: None)

@@ -64,7 +64,7 @@ class ControlPlane:
             self.port = free_port()
             self.url = f"https://127.0.0.1:{self.port}"
             self._write_credentials()
-            self.http = undo.enter_context(self._client())
+            self.http = undo.enter_context(self.client())
             self._admin_config = self.kubeconfig()
             self._start_etcd()
             self.start_api_server()
@@ -89,7 +89,7 @@ class ControlPlane:
         subprocess.run(command, check=True, capture_output=True)
         (self.root / "tokens.csv").write_text(f"{self._token},admin,admin,system:masters\n")
 
-    def _client(self):
+    def client(self):
         return httpx.Client(
             base_url=self.url,
             headers={"Authorization": f"Bearer {self._token}"},

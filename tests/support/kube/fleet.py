@@ -6,12 +6,14 @@ import secrets
 from tests.support import definitions
 from tests.support.kube import fake_nodes
 from tests.support.kube.agents import Agent, publish_simulated
+from tests.support.kube.api_proxy import ApiProxy
 from tests.support.kube.fake_nodes import FakeKubelets
 from tests.support.kube.real_node import IMAGE
 from tests.support.needs import eventually
 from tests.support.workspace import Workspace
 
 CLAIMS = "/apis/resource.k8s.io/v1/namespaces/{}/resourceclaims"
+_LATECOMERS = 50
 
 
 def container(script="sleep 300", **fields):
@@ -42,9 +44,9 @@ class Fleet:
         return workspace
 
     def with_fake_nodes(self, count=2, simulate="1xL4", **gpus):
-        """Two more than that can join later, through `add_node`."""
+        """More can join later."""
         prefix = secrets.token_hex(3)
-        self._unused_names = [f"{prefix}-{number}" for number in range(count + 2)]
+        self._unused_names = [f"{prefix}-{number}" for number in range(count + _LATECOMERS)]
         self._closing.callback(self._remove_nodes)
         self.kubelets = self._closing.enter_context(FakeKubelets(self.plane, self._unused_names))
         for _ in range(count):
@@ -57,11 +59,28 @@ class Fleet:
         publish_simulated(self.plane, name, simulate, **gpus or {})
         return name
 
+    def join(self, *gpus, **settings):
+        """Adds a node, and waits for its instance."""
+        self.await_instance(name := self.add_node(*gpus, **settings))
+        return name
+
     def _remove_nodes(self):
-        for name in self.nodes:
-            fake_nodes.remove_node(self.plane, name)
+        while self.nodes:
+            fake_nodes.remove_node(self.plane, self.nodes.pop())
         for pod in self.pods():
             fake_nodes.force_delete(self.plane, pod)
+
+    def clear(self):
+        """Leaves the server with no node and no work."""
+        self._remove_nodes()
+        self.server.stop_all()
+        self.plane.delete(self.claims_path)
+        eventually(lambda: not self.claims(), "the claims to go")
+        eventually(lambda: not self.server.ecs.list_container_instances()["containerInstanceArns"])
+
+    def with_proxy(self):
+        self.proxy = self._closing.enter_context(ApiProxy(self.plane))
+        return self
 
     def with_real_node(self, node):
         self.nodes.append(node.name)
@@ -103,11 +122,14 @@ class Fleet:
     def await_instance(self, node, holds=bool):
         return eventually(lambda: (one := self.instance(node)) and holds(one) and one, node)
 
+    def is_cordoned(self, node):
+        return self.plane.get(f"{fake_nodes.NODES}/{node}")["spec"].get("unschedulable", False)
+
     def node_of(self, task):
         by_arn = {one["containerInstanceArn"]: one for one in self.server.instances()}
         return by_arn[task["containerInstanceArn"]]["ec2InstanceId"]
 
-    def native_pod(self, name, memory_mib=None, *, node=None, **resources):
+    def native_pod(self, name, memory_mib=None, *, node=None, affinity=None, **resources):
         """A Pod of a plain Kubernetes user, with a share or else a whole GPU."""
         exactly = {"deviceClassName": "gpu.aliquot.dev"}
         if memory_mib:
@@ -122,6 +144,7 @@ class Fleet:
             "containers": [{"name": "main", "image": IMAGE, "resources": needs}],
             "resourceClaims": [{"name": "gpu", "resourceClaimName": name}],
             "nodeSelector": {"kubernetes.io/hostname": node} if node else {},
+            "affinity": affinity,
         }
         self.plane.create(self.pods_path, {"metadata": {"name": name}, "spec": spec})
         return f"{self.pods_path}/{name}"

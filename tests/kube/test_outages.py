@@ -1,0 +1,120 @@
+"""An API server that throttles, forgets, loses replies and restarts."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from botocore.exceptions import ClientError
+
+from tests.support.definitions import share
+from tests.support.kube.control_plane import ControlPlane
+from tests.support.kube.fake_nodes import force_delete
+from tests.support.kube.fleet import Fleet, container
+from tests.support.needs import eventually
+
+
+@pytest.fixture(scope="module")
+def served():
+    """On a control plane of its own, so that no other test meets the outage."""
+    with (
+        contextlib.closing(ControlPlane().start()) as plane,
+        Fleet(plane).with_fake_nodes(0).with_proxy() as fleet,
+    ):
+        fleet.serve(api_server=fleet.proxy.url)
+        yield fleet
+
+
+@pytest.fixture
+def fleet(served):
+    served.join("2xL4")
+    yield served
+    served.clear()
+
+
+def end(fleet, arn, code):
+    fleet.kubelets.exit(fleet.namespace, fleet.pod(arn)["metadata"]["name"], code)
+
+
+@pytest.mark.parametrize("trouble", ["throttle", "lose reply"])
+def test_through_throttling_and_lost_replies_each_task_runs_once(fleet, trouble):
+    server, troubled = fleet.server, set()
+
+    def meddle(request):
+        """Each write meets it once."""
+        if request.method != "GET" and "leases" not in request.url.path:
+            key = request.method, request.url.path, request.content
+            return None if key in troubled else troubled.add(key) or trouble
+        return None
+
+    definition = server.register(container(gpu=share(1024)))
+    with fleet.proxy.meddling(meddle):
+        tasks = server.ecs.run_task(taskDefinition=definition, count=5)["tasks"]
+        arns = [server.running(task["taskArn"])["taskArn"] for task in tasks]
+        assert len(fleet.pods()) == len(fleet.claims()) == 5
+        with ThreadPoolExecutor(5) as pool:
+            assert {task["stopCode"] for task in pool.map(server.stop, arns)} == {"UserInitiated"}
+    assert fleet.claims() == []
+    assert fleet.proxy.verdicts[trouble] > 20
+
+
+def test_a_change_that_the_cluster_refuses_to_store_is_undone_and_starts_nothing(fleet):
+    server = fleet.server
+    definition = server.register(container(gpu=share(1024)))
+    with (
+        fleet.proxy.meddling(lambda call: "refuse" if "statepages" in call.url.path else None),
+        pytest.raises(ClientError, match=r"exceeded quota.*Nothing was changed"),
+    ):
+        server.ecs.run_task(taskDefinition=definition)
+    assert server.ecs.list_tasks()["taskArns"] == []
+    server.running(server.ecs.run_task(taskDefinition=definition)["tasks"][0]["taskArn"])
+    assert len(fleet.pods()) == 1
+
+
+def test_what_a_late_write_left_behind_is_swept_and_a_stranger_s_pod_is_not(fleet):
+    server = fleet.server
+    arn = server.running(server.run(container(gpu=share(1024))))["taskArn"]
+    pod, (claim,) = fleet.pod(arn), fleet.claims()
+    server.stop(arn)
+    server.terminate()
+    label = {"aliquot.dev/task": "f" * 32}
+    orphan = {"name": f"old-{'e' * 32}.gpu0", "labels": {"aliquot.dev/task": "e" * 32}}
+    fleet.plane.create(fleet.claims_path, {"metadata": orphan, "spec": claim["spec"]})
+    spec = {"containers": [{"name": "main", "image": "image"}]}
+    late = {"name": f"{pod['metadata']['name']}-1", "labels": pod["metadata"]["labels"]}
+    for metadata in (late, {"name": f"lost-{'f' * 32}", "labels": label}):
+        fleet.plane.create(fleet.pods_path, {"metadata": metadata, "spec": spec})
+    server.start()
+    eventually(lambda: not fleet.claims() and len(fleet.pods(arn)) == 1, "the sweep")
+    eventually(lambda: "is of no known task" in server.log, "the warning")
+    assert len(fleet.pods("f" * 32)) == 1
+
+
+def test_a_restart_of_the_api_server_is_a_pause_and_expired_watches_begin_anew(fleet):
+    server, proxy, plane = fleet.server, fleet.proxy, fleet.plane
+    ended, removed = (server.running(server.run(container()))["taskArn"] for _ in range(2))
+    definition = server.register(container(gpu=share(1024)))
+    relisted = set()
+
+    def note_lists(request):
+        if "limit" in request.url.params:
+            relisted.add(request.url.path.rpartition("/")[2])
+
+    with (
+        proxy.meddling(lambda request: "throttle" if "watch" in request.url.params else None),
+        ThreadPoolExecutor(1) as pool,
+    ):
+        proxy.cut_watches()
+        end(fleet, ended, 9)
+        force_delete(plane, fleet.pod(removed))
+        late = fleet.add_node()
+        plane.stop_api_server()  # it forgets those changes, and will answer 410 to the watches
+        during = pool.submit(server.ecs.run_task, taskDefinition=definition)
+        eventually(lambda: "Cannot write the state" in server.log, "it to notice")
+        plane.start_api_server()
+        proxy.meddle = note_lists
+        server.running(during.result()["tasks"][0]["taskArn"])
+        assert server.stopped(ended)["containers"][0]["exitCode"] == 9
+        assert server.stopped(removed)["stoppedReason"] == "Its Pod was removed"
+        fleet.await_instance(late)
+    assert {"pods", "nodes", "resourceslices"} <= relisted
+    assert len(fleet.pods()) == 2
