@@ -73,6 +73,8 @@ def test_a_server_that_leaves_hands_over_and_what_happened_meanwhile_is_learnt(f
     first.create_service(container(gpu=share(1024)))
     member = first.steady() and first.service_tasks()[0]["taskArn"]
     assert first.terminate() == 0
+    local = first.workspace.cli("run", "--", "true", check=False)  # must start no server of its own
+    assert "belongs to a server on Kubernetes" in local.stderr
 
     fleet.kubelets.exit(fleet.namespace, fleet.pod(ended)["metadata"]["name"], 3)
     fleet.plane.delete(fleet.pod_path(deleted))
@@ -88,6 +90,16 @@ def test_a_server_that_leaves_hands_over_and_what_happened_meanwhile_is_learnt(f
     second.kill()  # with its own state directory it need not wait for the Lease
     assert second.start().task(kept)["lastStatus"] == "RUNNING"
     assert "Standing by" not in second.log
+
+
+def test_a_listing_of_the_pages_restores_the_state(fleet):
+    server, here = fleet.serve(), ("--namespace", fleet.namespace)
+    arn = server.running(server.run(container(gpu=share(1024))))["taskArn"]
+    saved = fleet.plane.kubectl("get", "statepages", "-o", "json", *here).stdout
+    server.terminate()
+    fleet.plane.kubectl("delete", "statepages", "--all", "--wait=false", *here)
+    fleet.plane.kubectl("create", "-f", "-", input=saved)
+    assert server.start().stop(arn)["containers"][0]["exitCode"] == 143
 
 
 def test_a_frozen_server_that_wakes_after_a_takeover_writes_nothing_of_its_own(fleet):

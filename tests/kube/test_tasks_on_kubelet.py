@@ -129,6 +129,17 @@ def test_what_cannot_start_says_why_in_the_words_of_ecs(server):
     assert {gpu["sharingMode"] for gpu in server.gpus()} == {"IDLE"}
 
 
+def test_a_task_waits_for_the_agent_and_says_so(fleet, server):
+    fleet.agent.kill()
+    try:
+        arn = server.run(container(gpu=share(1024)))
+        task = server.until(arn, lambda task: "reason" in task["containers"][0], "the reason")
+    finally:
+        fleet.agent.start()
+    assert "its kubelet could not set it up" in task["containers"][0]["reason"]
+    assert "reason" not in server.running(arn)["containers"][0]
+
+
 def test_dependencies_become_init_containers_and_sidecars(fleet, server):
     mounted = {"mountPoints": [{"sourceVolume": "work", "containerPath": "/work"}]}
     check = {"command": ["CMD-SHELL", "test -e /work/fetched"], "interval": 5}

@@ -129,7 +129,7 @@ async def _prepare(client: Client, directory: StateDirectory) -> AccessKey:
 
 
 def _identity(directory: StateDirectory) -> str:
-    path = directory.path / "replica-id"
+    path = directory.replica_id
     if not path.exists():
         write_durably(path, uuid.uuid4().hex[:12].encode())
     return f"{socket.gethostname()}_{path.read_text().strip()}"

@@ -15,7 +15,7 @@ from aliquot._app.metadata import serve_metadata
 from aliquot._app.state_directory import StateDirectory
 from aliquot._control import registration
 from aliquot._control.journal import Journal
-from aliquot._core.base import Frozen
+from aliquot._core.base import AliquotError, Frozen
 from aliquot._core.machine import Machine
 from aliquot._dryrun.backend import DryRunBackend, imaginary_machine
 from aliquot._ecs.context import DryRunTemplate
@@ -41,6 +41,11 @@ class ServerSettings(Frozen, frozen=True):
 
 def serve(settings: ServerSettings) -> None:
     directory = StateDirectory(settings.host.state_directory)
+    if directory.replica_id.exists():
+        raise AliquotError(
+            f"{directory.path} belongs to a server on Kubernetes. Start that one with "
+            "`aliquot serve --backend kubernetes`, or give another --state-dir."
+        )
     with (
         directory.claim(),
         listen(settings.address, settings.port) as listener,

@@ -52,6 +52,7 @@ class StateDirectory:
         self.path = absolute(path or _default(), "--state-dir")
         self.credentials = self.path / "credentials"
         self.database = self.path / "state.db"
+        self.replica_id = self.path / "replica-id"  # only a server on Kubernetes has one
         self.server_log = self.path / "server.log"
         self.last_endpoint = self.path / "last-endpoint"
         self._lock = self.path / "lock"

@@ -90,7 +90,8 @@ def _check_server(
     instances = [instance for instance in everywhere if instance.cluster == name_in(cluster)]
     if not instances:
         others = ", ".join(sorted({instance.cluster for instance in everywhere}))
-        fix = f"Give --cluster and one of: {others}." if others else "Restart the server."
+        fix = "Restart the server or, on Kubernetes, run `aliquot doctor --backend kubernetes`."
+        fix = f"Give --cluster and one of: {others}." if others else fix
         raise AliquotError(f"No instance is registered in a cluster named {cluster!r}. {fix}")
     if not all(instance.limits_plain_processes for instance in instances):
         for document in filter(_limits_a_plain_process, documents):
