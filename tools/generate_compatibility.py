@@ -7,6 +7,7 @@ import botocore
 
 from aliquot._ecs.dispatch import OPERATIONS
 from aliquot._ecs.fields import FIELDS
+from aliquot._ecs.rules import pod
 
 PAGE = """\
 # ECS compatibility
@@ -35,6 +36,14 @@ A request that sets one of these fails, with the field's path and the advice bel
 `false` counts as not set.
 
 {refused}
+
+## Refused on Kubernetes
+
+A Pod cannot express these, so a server with `--backend kubernetes` refuses a task definition that
+has one, as does `aliquot validate --backend kubernetes`. [kubernetes.md](kubernetes.md) has what
+works differently there.
+
+{not_in_pods}
 
 ## Honoured fields
 
@@ -79,6 +88,11 @@ def advice_rows(handling_class):
     return [(shape, code(names), advice) for (shape, advice), names in groups.items()]
 
 
+def pod_rows():
+    always = [(code([name]), "any", advice) for name, advice in pod.REFUSED_FIELDS.items()]
+    return always + [(code([name]), *refusal) for name, refusal in pod.REFUSED_VALUES.items()]
+
+
 def generate():
     honoured = [(title(shape), code(h.honoured.split())) for shape, h in FIELDS.items()]
     return PAGE.format(
@@ -86,6 +100,7 @@ def generate():
         operations=table(("For", "Operations"), operation_rows()),
         stored=table(("In", "Fields", "Note"), advice_rows("stored")),
         refused=table(("In", "Fields", "What to do"), advice_rows("refused")),
+        not_in_pods=table(("Field", "Value", "What to do"), pod_rows()),
         honoured=table(("In", "Fields"), [row for row in honoured if row[1]]),
     )
 
