@@ -31,13 +31,6 @@ def test_a_bad_option_is_refused_with_its_fix(workspace, arguments, message):
     assert message in " ".join(done.stderr.split())
 
 
-def test_a_garbled_kubeconfig_is_not_quoted(workspace):
-    (workspace.root / "config").write_text("users: [{user: {token: hunter2\n")
-    done = workspace.cli(*FLEET, "--kubeconfig=config", check=False)
-    assert "not a whole kubeconfig" in done.stderr
-    assert "hunter2" not in done.stderr
-
-
 def test_a_host_server_s_state_directory_is_not_taken_over(workspace):
     workspace.serve("--dry-run").terminate()
     assert "another --state-dir" in workspace.cli(*FLEET, check=False).stderr

@@ -1,64 +1,110 @@
 """Finds the cluster and the credentials as kubectl does."""
 
+import contextlib
 import json
 import os
-import ssl
+from collections.abc import AsyncGenerator
 from pathlib import Path
+from typing import Any
 
 import httpx2
 import msgspec
 import yaml
 from lightkube import ConfigError, KubeConfig, SingleConfig
-from lightkube.config.client_adapter import user_auth, verify_cluster
-from lightkube.config.models import NameValue, User
+from lightkube.config.client_adapter import ExecAuth, user_auth, verify_cluster
+from lightkube.config.models import NameValue, User, UserExec
 
 from aliquot._core.base import AliquotError
 
-_FAULTS = (ConfigError, OSError, ValueError, yaml.YAMLError, msgspec.ValidationError)
-_MALFORMED = (KeyError, TypeError, AttributeError)
+_FAULTS = (ConfigError, OSError, RuntimeError, ValueError, httpx2.InvalidURL)
 _EXEC_VERSION = "client.authentication.k8s.io/v1beta1"
+# lightkube would pass over these.
+_UNSUPPORTED = {
+    "cluster": ("proxy-url", "tls-server-name"),
+    "user": ("as", "as-uid", "as-groups", "as-user-extra"),
+}
 
 
 def open_session(kubeconfig: Path | None) -> tuple[httpx2.AsyncClient, str]:
     """An HTTP client for the API server, and the context's namespace."""
-    source = f"--kubeconfig {kubeconfig}" if kubeconfig else "The kubeconfig"
     try:
         config = _load(kubeconfig)
-        user = _with_exec_info(config.user or User())
-        trust: ssl.SSLContext = verify_cluster(config.cluster, user, config.abs_file)
+        user = config.user or User()
+        if not (user.token or "").isascii():
+            raise ConfigError("its token is not ASCII")
         session = httpx2.AsyncClient(
             base_url=config.cluster.server,
-            verify=trust,
-            auth=user_auth(user),
+            verify=verify_cluster(config.cluster, user, config.abs_file),
+            auth=_PluginAuth(user.exec) if user.exec else user_auth(user),
             headers={"User-Agent": "aliquot"},
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32),
         )
-    except (*_FAULTS, *_MALFORMED, httpx2.InvalidURL) as error:
-        # The parser's own message could quote a token.
-        is_garbled = isinstance(error, (yaml.YAMLError, *_MALFORMED))
-        why = "it is not a whole kubeconfig" if is_garbled else str(error).rstrip(".")
+    except (*_FAULTS, yaml.YAMLError, KeyError, TypeError, AttributeError) as error:
+        source = f"--kubeconfig {kubeconfig}" if kubeconfig else "The kubeconfig"
         raise AliquotError(
-            f"{source} cannot be used: {why}. Give --kubeconfig a file that works with kubectl."
+            f"{source} cannot be used: {_describe(error)}. "
+            "Mend it, or give --kubeconfig another file."
         ) from error
     return session, config.namespace
 
 
+def _describe(error: Exception) -> str:
+    if isinstance(error, _FAULTS):
+        return str(error).rstrip(".")
+    if isinstance(error, KeyError):
+        return f"it lacks {error}"
+    # The parser's own message could quote a token.
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        return f"it is not YAML, at line {error.problem_mark.line + 1}"
+    return "it is not a whole kubeconfig"
+
+
 def _load(kubeconfig: Path | None) -> SingleConfig:
-    listed = [path for path in os.environ.get("KUBECONFIG", "").split(os.pathsep) if path]
+    listed = [Path(path) for path in os.environ.get("KUBECONFIG", "").split(os.pathsep) if path]
     if kubeconfig is None and len(listed) > 1:
         raise ConfigError("KUBECONFIG lists several files")
-    named = kubeconfig or next(iter(listed), None)
-    config = (KubeConfig.from_file(named) if named else KubeConfig.from_env()).get()
+    if not (kubeconfig or listed):
+        with contextlib.suppress(ConfigError):
+            return _current(KubeConfig.from_service_account())
+    path = (kubeconfig or next(iter(listed), Path("~/.kube/config"))).expanduser()
+    document = yaml.safe_load(path.read_bytes())
+    config = _current(KubeConfig.from_dict(document, path))
+    _refuse_unsupported(document, "cluster", config.context.cluster)
+    _refuse_unsupported(document, "user", config.context.user)
+    return config
+
+
+def _current(configs: KubeConfig) -> SingleConfig:
+    config = configs.get()
     assert config, "it raises rather than give none"
     return config
 
 
-def _with_exec_info(user: User) -> User:
+def _refuse_unsupported(document: Any, kind: str, name: str | None) -> None:
+    for entry in (one for one in document.get(f"{kind}s") or () if one["name"] == name):
+        for field in filter(entry[kind].get, _UNSUPPORTED[kind]):
+            raise ConfigError(f"its {kind} has `{field}`, which Aliquot does not support")
+
+
+class _PluginAuth(ExecAuth):
     """lightkube refuses version v1 of credential plugins, whose reply has the same form."""
-    if (plugin := user.exec) is None:
-        return user
-    info = {"apiVersion": plugin.apiVersion, "kind": "ExecCredential"}
-    text = json.dumps({**info, "spec": {"interactive": False}})
-    variables = [*(plugin.env or ()), NameValue("KUBERNETES_EXEC_INFO", text)]
-    plugin = msgspec.structs.replace(plugin, apiVersion=_EXEC_VERSION, env=variables)
-    return msgspec.structs.replace(user, exec=plugin)
+
+    def __init__(self, plugin: UserExec) -> None:
+        info = {"apiVersion": plugin.apiVersion, "kind": "ExecCredential"}
+        text = json.dumps({**info, "spec": {"interactive": False}})
+        variables = [*(plugin.env or ()), NameValue("KUBERNETES_EXEC_INFO", text)]
+        super().__init__(msgspec.structs.replace(plugin, apiVersion=_EXEC_VERSION, env=variables))
+        self._command = plugin.command
+
+    async def async_auth_flow(
+        self, request: httpx2.Request
+    ) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
+        async with contextlib.aclosing(super().async_auth_flow(request)) as flow:
+            try:
+                signed = await anext(flow)
+                while True:
+                    signed = await flow.asend((yield signed))
+            except StopAsyncIteration:
+                return
+            except (KeyError, TypeError, ValueError) as error:
+                raise ConfigError(f"the credential plugin {self._command} gave no token") from error
