@@ -1,0 +1,1 @@
+"""What a client may rely on whatever the backend. Each test runs against all three."""
