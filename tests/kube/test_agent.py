@@ -329,7 +329,7 @@ def test_each_container_gets_the_variables_of_its_own_requests(
 ):
     agent = Agent(workspace, plane, node, "--simulate", "4xL4", cdi_dir=podman.cdi).start()
     a, b, c, d = ids_of(agent)
-    requests = [share(4096, "capped"), share("1.5G", "free"), whole("one"), whole("two", count=2)]
+    requests = [whole("one"), whole("two", count=2), share(4096, "capped"), share("1.5G", "free")]
     claim = claims.allocated(
         node,
         *requests,

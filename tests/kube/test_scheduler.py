@@ -2,8 +2,10 @@
 
 import random
 from collections import Counter
+from pathlib import Path
 
 import pytest
+import yaml
 from msgspec.structs import replace
 
 from aliquot._kube.contract import DRIVER, RESOURCE_API, SHARE_CLASS, SLICE_CLASS, device_name
@@ -14,6 +16,7 @@ from tests.support.kube.gpu_claims import Claims, first_of, share, whole
 from tests.support.needs import eventually
 
 L4_MIB = 22499
+WHOLE_NODE = Path(__file__).parents[2] / "examples/kubernetes/whole-node.yaml"
 # GPUs, and how many of them are free. The last is the longest search that the policy allows.
 SHAPES = [(1, 0), (1, 1), (2, 1), (3, 2), (4, 3), (5, 2), (6, 5), (7, 4), (8, 1), (8, 8), (8, 7)]
 
@@ -173,6 +176,10 @@ def test_the_policy_says_what_to_write_and_judges_templates_as_their_claims(plan
         ([whole("a", count=5), first_of("b", whole("x"), whole("y", count=4))], "8 at most"),
         ([whole(f"r{n}") for n in range(9)], "8 at most"),
         ([whole(count=9, on="GPU-a")], "8 at most"),
+        ([whole(f"r{n}", where='uuid == "GPU-a" || true') for n in range(9)], "8 at most"),
+        *(([share(memory)], "such as memory: 4096Mi") for memory in ("4096", "4096m", "0", "-1Gi")),
+        ([first_of("gpu", whole("a"), share("1023Ki", "b"))], "at least 1Mi"),
+        ([share("1048576")], None),
         (apart_by("card"), "only for gpu.aliquot.dev/uuid"),
         (apart_by("uuid"), None),
         ([whole(count=8, adminAccess=False)], None),
@@ -185,6 +192,74 @@ def test_the_policy_says_what_to_write_and_judges_templates_as_their_claims(plan
         for plural in ("resourceclaims", "resourceclaimtemplates"):
             said = verdict(plane, namespace, plural, devices)
             assert advice in (said or "") if advice else said is None, (case, said)
+
+
+@pytest.mark.usefixtures("policy")
+def test_a_specific_request_after_many_loose_ones_is_refused_and_admitted_first(plane, namespace):
+    def said(*requests, **fields):
+        return verdict(plane, namespace, "resourceclaims", {"requests": requests, **fields})
+
+    shares = [share(1024, f"s{n}") for n in range(3)]
+    on_one_card = [{"matchAttribute": f"{DRIVER}/card", "requests": ["gpu"]}]
+    for loose, specific, fields in [
+        ([whole("a", count=3)], whole(on="GPU-a"), {}),
+        ([whole("a", count=3)], share(1, on="GPU-a"), {}),
+        ([whole("a", count=3)], whole(where='model == "L4"'), {}),
+        ([whole("a", count=3, where='model == "L4"')], whole(where="index == 0"), {}),
+        ([whole(f"r{n}", where=f"index == {n}") for n in range(3)], whole(on="GPU-a"), {}),
+        ([whole("a", count=2)], whole(count=2, where="index == 0"), {}),
+        ([whole("a", count=3)], whole(count=2), {"constraints": on_one_card}),
+        ([first_of("a", whole("x", on="GPU-b"), whole("y", count=3))], whole(on="GPU-a"), {}),
+        (shares, whole(), {}),
+        (shares, share(1025), {}),
+    ]:
+        assert "put the most specific request first" in (said(*loose, specific, **fields) or "")
+        assert said(specific, *loose, **fields) is None
+    assert said(whole("a", count=2), whole(on="GPU-a")) is None
+    assert said(whole("a", count=5, of="another.example.com"), whole(on="GPU-a")) is None
+    pins = [(whole(f"w{n}", on="GPU-a"), share(n + 1, f"s{n}", on="GPU-b")) for n in range(16)]
+    assert said(*(one for pair in pins for one in pair)) is None  # as the server writes them
+
+
+def test_the_worst_admitted_orders_get_their_slices_on_the_largest_node(plane, claims, new_node):
+    node, (first, *others) = new_node("8xA100-40GB", "single", "1g.5gb")
+    requests = [whole("a", count=2), whole("b", on=first.id), whole("c", count=5)]
+    (given,) = settle(plane, claims, [(node, requests)], fit=True)
+    assert (given[2], len(set(given))) == (device_name(first.id), 8)
+    requests = [whole("a", count=7, where="index == 2"), whole("b")]
+    (given,) = settle(plane, claims, [(node, requests)], fit=True)
+    assert set(given[:7]) == {device_name(one.id) for one in others if one.index == 2}
+
+
+@pytest.mark.usefixtures("policy")
+def test_a_costly_count_is_warned_of_and_the_example_that_it_names_takes_a_whole_node(
+    plane, namespace, claims, new_node
+):
+    def warning(*requests):
+        body = {"metadata": {"name": "tried"}, "spec": {"devices": {"requests": requests}}}
+        response = plane.http.post(f"{claims.path}?dryRun=All", json=body)
+        assert response.is_success, response.text
+        return response.headers.get("warning", "")
+
+    claim, pod = yaml.safe_load_all(WHOLE_NODE.read_text())
+    eventually(lambda: "examples/kubernetes/whole-node.yaml" in warning(whole(count=8)))
+    assert warning(whole("a", count=4), first_of("b", whole("x"), whole("y", count=3)))
+    assert not warning(whole(count=6))
+    assert not warning(whole(count=8, of="another.example.com"))
+    assert not warning(*(share(1, f"r{n}", on="GPU-a") for n in range(32)))
+    assert not warning(*claim["spec"]["devices"]["requests"])
+    assert not warning()
+
+    node, gpus = new_node("8xL4")
+    sharer = claims.pod(node, claims.create(share(1, on=gpus[-1].id)))
+    claims.await_binding(sharer)
+    pod["spec"]["nodeSelector"] = {"kubernetes.io/hostname": node}
+    plane.create(claims.path, claim)
+    plane.create(claims.pods, pod)
+    claims.await_refusal(path := f"{claims.pods}/whole-node")
+    plane.delete(sharer)
+    claims.await_binding(path)
+    assert [one["device"] for one in claims.results(claim)] == [device_name(g.id) for g in gpus]
 
 
 @pytest.mark.usefixtures("policy")

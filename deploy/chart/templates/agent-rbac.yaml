@@ -27,7 +27,7 @@ rules:
     verbs: [get]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [claims.aliquot.dev, share-holders.aliquot.dev]
+    resourceNames: [claims.aliquot.dev, costly-claims.aliquot.dev, share-holders.aliquot.dev]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
