@@ -5,21 +5,27 @@ import json
 import re
 import subprocess
 import tomllib
+from functools import partial
 from pathlib import Path
 
+import httpx
 import pytest
 import yaml
 
 from aliquot._kube import permissions
 from aliquot._kube.contract import DRIVER, RESOURCE_API
 from aliquot._kube.permissions import Permission
+from tests.kube.agent_bench import write_toolkit_spec
+from tests.kube.read_only_pod import read_only_pod
 from tests.support.definitions import share, tagged
+from tests.support.driver import uuid_of
 from tests.support.kube.agents import ensure_manifests
 from tests.support.kube.control_plane import ControlPlane
 from tests.support.kube.fake_nodes import NODES, SLICES, add_node
 from tests.support.kube.fleet import container
 from tests.support.kube.real_node import IMAGE, RealNode
 from tests.support.needs import eventually, need_program
+from tests.support.sockets import free_port
 from tests.support.workspace import Workspace
 from tools import generate_chart_copies
 from tools.generate_chart_copies import CHART, REPOSITORY
@@ -377,10 +383,10 @@ def test_an_agent_can_only_publish_its_own_nodes_slice(release):
     release.plane.delete(their_path)
 
 
-def test_the_command_lines_for_real_gpus_offer_shares_and_pass_their_probes(
+def test_the_containers_for_real_gpus_need_only_what_the_chart_gives_them(
     release, workspace, driver
 ):
-    (cdi_dir := workspace.root / "cdi").mkdir()
+    write_toolkit_spec(cdi_dir := workspace.root / "cdi", [uuid_of(0), uuid_of(1)])
     times = dict.fromkeys(("quietTime", "lostAfter", "forgetAfter", "readEvery"), "1m")
     agent = {
         "kubeletDir": str(workspace.root / "kubelet"),
@@ -390,14 +396,12 @@ def test_the_command_lines_for_real_gpus_offer_shares_and_pass_their_probes(
     }
     objects = render(workspace.root, agent=agent)
     keeper_spec, agent_spec = pod_spec(objects, "aliquot-mps"), pod_spec(objects, "aliquot-agent")
-    config = f"--kubeconfig={release.kubeconfig(release.agent)}"
+    pod = partial(read_only_pod, workspace, release.plane, namespace=NAMESPACE, token=release.agent)
+    processes = []
     with contextlib.ExitStack() as running:
         running.callback(release.plane.delete, path := f"{SLICES}/gpu-1-{DRIVER}")
-        for spec, arguments in (
-            (keeper_spec, arguments_of(keeper_spec)),
-            (agent_spec, [*arguments_of(agent_spec, NODE_NAME="gpu-1"), config]),
-        ):
-            running.callback(running.enter_context(workspace.spawn(*arguments)).terminate)
+        for spec, variables in ((keeper_spec, {}), (agent_spec, {"NODE_NAME": "gpu-1"})):
+            processes.append(running.enter_context(pod(spec, arguments_of(spec, **variables))))
             probe = spec["containers"][0]["readinessProbe"]["exec"]["command"]
             eventually(lambda p=probe: subprocess.run(p).returncode == 0, "the probe to pass")
         devices = eventually(lambda: release.plane.get(path), "the slice")["spec"]["devices"]
@@ -405,6 +409,33 @@ def test_the_command_lines_for_real_gpus_offer_shares_and_pass_their_probes(
         assert {(one["takesShares"]["bool"], one["simulated"]["bool"]) for one in cards} == {
             (True, False)
         }
+        assert len(list((workspace.root / "node-run").glob("*/*/control"))) == 2
+    assert [process.returncode for process in processes] == [0, 0]
+
+    (only,) = keeper_spec["containers"]
+    for lacking in ("env", "volumeMounts"):
+        spec = {"containers": [only | {lacking: []}]}
+        with pod(spec, only["args"], stderr=subprocess.PIPE, text=True) as keeper:
+            said = keeper.communicate(timeout=40)[1]
+        assert (keeper.returncode, "Traceback" in said) == (1, False)
+        assert "Set ALIQUOT_RUNTIME_DIR" in said
+
+
+def test_the_servers_container_needs_only_what_the_chart_gives_it(release, workspace):
+    spec, port = pod_spec(render(workspace.root), "aliquot-server"), free_port()
+    given = arguments_of(spec, ALIQUOT_STATE_DIR=workspace.state, POD_IP="127.0.0.1")
+    own = {"--host=0.0.0.0": "--host=127.0.0.1", "--port=7433": f"--port={port}"}
+    arguments = [own.get(one, one) for one in given]
+    identity = {"namespace": NAMESPACE, "token": release.server}
+    with read_only_pod(workspace, release.plane, spec, arguments, **identity) as server:
+
+        def is_ready():
+            assert server.poll() is None
+            with contextlib.suppress(httpx.TransportError):
+                return httpx.get(f"http://127.0.0.1:{port}/healthz", trust_env=False).is_success
+
+        eventually(is_ready, "the server")
+    assert server.returncode == 0
 
 
 class Running:

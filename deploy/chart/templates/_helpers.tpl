@@ -97,6 +97,8 @@ securityContext:
   {{- end }}
 env:
   - {name: ALIQUOT_STATE_DIR, value: {{ quote .Values.agent.stateDir }}}
+  # The rest of /run is read-only, and there is no temporary directory.
+  - {name: ALIQUOT_RUNTIME_DIR, value: /run/aliquot}
   {{- if not .Values.agent.simulate }}
   - {name: NVIDIA_VISIBLE_DEVICES, value: all}
   - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}

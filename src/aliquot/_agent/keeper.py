@@ -116,6 +116,7 @@ def run(state_directory: Path) -> None:
     path = state_directory / _SOCKET
     with locked(state_directory, "mps-keeper.lock", "Another keeper"):
         path.unlink(missing_ok=True)
+        make_pipe_root(state_directory)  # so that a keeper that is of no use is never ready
         with (
             _address(state_directory) as address,
             socketserver.ThreadingUnixStreamServer(address, Handler) as server,

@@ -125,5 +125,7 @@ class MpsPool:
                 pipes = pipe_root(state) / logs.name
                 launchers[pipes] = self._own_launcher(program, pipes)
         launchers |= {d.launcher.control.pipe_directory: d.launcher for d in self._daemons.values()}
+        if not launchers:  # simulated GPUs need no place for pipes
+            return []
         needed = {own_pipe_directory(state, device_id) for device_id in shared_devices}
         return [launcher for pipes, launcher in launchers.items() if pipes not in needed]

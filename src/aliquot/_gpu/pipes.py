@@ -10,6 +10,7 @@ from pathlib import Path
 from aliquot._core.base import AliquotError, Frozen
 
 _LONGEST_ROOT = 70  # leaves room in a socket address, which holds 108 bytes
+_CHOOSE = "Set ALIQUOT_RUNTIME_DIR to a directory that can be written to."
 
 
 def _digest(text: object) -> str:
@@ -24,7 +25,13 @@ def pipe_root(state_directory: Path) -> Path:
         return Path("/run/aliquot", _digest(state_directory))
     if os.geteuid() != 0 and len(bytes(state_directory)) < _LONGEST_ROOT:
         return state_directory / "pipes"
-    return Path(tempfile.gettempdir(), f"aliquot-{_digest(state_directory)}")
+    try:
+        return Path(tempfile.gettempdir(), f"aliquot-{_digest(state_directory)}")
+    except FileNotFoundError as error:
+        raise AliquotError(
+            "The MPS daemons have no place for their pipes, since neither /run nor a temporary "
+            f"directory can be written to. {_CHOOSE}"
+        ) from error
 
 
 def own_pipe_directory(state_directory: Path, device_id: str) -> Path:
@@ -33,10 +40,15 @@ def own_pipe_directory(state_directory: Path, device_id: str) -> Path:
 
 def make_pipe_root(state_directory: Path) -> None:
     root = pipe_root(state_directory)
-    for directory in (root.parent, root):
-        if not directory.exists():
-            directory.mkdir(parents=True, exist_ok=True)
-            directory.chmod(0o755)
+    try:
+        for directory in (root.parent, root):
+            if not directory.exists():
+                directory.mkdir(parents=True, exist_ok=True)
+                directory.chmod(0o755)
+    except OSError as error:
+        raise AliquotError(
+            f"Cannot make {root} for the MPS daemons' pipes: {error.strerror}. {_CHOOSE}"
+        ) from error
     found = root.lstat()
     if found.st_uid != os.geteuid() or not stat.S_ISDIR(found.st_mode):
         raise AliquotError(

@@ -1,6 +1,7 @@
 """Tries a share's limits on each device, by comparing a limited client with an unlimited one."""
 
 import math
+import tempfile
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -43,6 +44,11 @@ def probe(survey: Survey, patience: Patience) -> list[Check]:
     if not devices:
         fix = "Apply the fix in a GPU's own row. Where slices are cut on demand, run a task first."
         return [nothing_proved("no GPU is offered", fix)]
+    try:
+        tempfile.gettempdir()
+    except FileNotFoundError:
+        fix = "Set TMPDIR to a directory that can be written to."
+        return [nothing_proved("there is no temporary directory", fix)]
     return [check for device in devices for check in _probe_device(device, survey, patience)]
 
 
