@@ -2,6 +2,7 @@
 
 import json
 
+from aliquot._gpu.identity import boot_id
 from tests.support.definitions import environment_in
 from tests.support.driver import DRIVER_VERSION
 from tests.support.engines import IMAGE
@@ -84,6 +85,11 @@ def variables_of(agent, claim):
         one["name"].rpartition("-")[2]: environment_in("\n".join(one["containerEdits"]["env"]))
         for one in devices
     }
+
+
+def pretend_reboot(agent):
+    for record in (agent.state_dir / "claims").iterdir():
+        record.write_text(record.read_text().replace(boot_id(), "an-earlier-boot"))
 
 
 def two_more_surveys(driver):

@@ -15,7 +15,6 @@ import psutil
 import pytest
 
 from aliquot._core.catalogue import parse_simulation
-from aliquot._gpu.identity import boot_id
 from aliquot._gpu.simulation import Simulation
 from aliquot._kube.contract import REPORT_ANNOTATION
 from tests.kube.agent_bench import (
@@ -23,6 +22,7 @@ from tests.kube.agent_bench import (
     attributes_of,
     ids_of,
     output_of,
+    pretend_reboot,
     seen_with,
     spec_of,
     start_container,
@@ -62,18 +62,6 @@ from tests.support.workspace import is_alive
 
 L4_MIB = 22499
 UNGUARDED = "unguarded"  # a class that the admission policy does not know
-
-
-@pytest.fixture
-def node(plane, namespace):
-    add_node(plane, namespace)
-    yield namespace
-    remove_node(plane, namespace)
-
-
-@pytest.fixture
-def claims(plane, namespace):
-    return Claims(plane, namespace)
 
 
 @pytest.fixture
@@ -239,8 +227,9 @@ def test_without_the_feature_gate_only_whole_gpus_are_offered(workspace):
 
 def test_a_driver_error_is_published_and_never_becomes_a_simulation(workspace, plane, node, driver):
     driver.set_cards({}, fail_init=DRIVER_NOT_LOADED)
-    agent = Agent(workspace, plane, node, *QUICKLY, "--mps", "off").start()
-    machine = agent.report().machine
+    agent = Agent(workspace, plane, node, *QUICKLY, "--mps", "off")
+    write_toolkit_spec(agent.cdi_dir, [uuid_of(0), uuid_of(1)])
+    machine = agent.start().report().machine
     assert (machine.devices, machine.can_share) == ((), False)
     assert not agent.slice()["spec"].get("devices")
     driver.set_cards({}, {"fail_memory": NOT_SUPPORTED})
@@ -378,11 +367,9 @@ def test_grants_outlive_the_agent_and_are_never_overbooked(agent, plane, node, c
 def test_a_share_joins_its_daemon_and_is_terminated_through_it(
     workspace, plane, node, claims, driver, podman
 ):
-    agent = Agent(workspace, plane, node, *QUICKLY, cdi_dir=podman.cdi).start()
-    assert "Claims will be refused, since no CDI spec describes GPU 0" in agent.log
-    claim = claims.allocated(node, share(4096), to={"gpu": uuid_of(1)})
-    assert "nvidia-ctk cdi generate" in refusal(agent, claim)
     write_toolkit_spec(podman.cdi, [uuid_of(0), uuid_of(1)])
+    agent = Agent(workspace, plane, node, *QUICKLY, cdi_dir=podman.cdi).start()
+    claim = claims.allocated(node, share(4096), to={"gpu": uuid_of(1)})
     pod = claims.pod(node, claim, bound=True, terminationGracePeriodSeconds=1)
     script = "env; echo NODES=$(ls /dev /lib); exec mps-client"
     container = start_container(podman, prepare(agent, claim)["gpu"], script)
@@ -405,6 +392,9 @@ def test_a_share_joins_its_daemon_and_is_terminated_through_it(
     two_more_surveys(driver)
     assert version_of(agent) == version
 
+    waiting = claims.pod(node, claim, nodeName=node, terminationGracePeriodSeconds=1)
+    plane.delete(waiting)  # it names the claim, and has never held it
+    two_more_surveys(driver)
     assert not driver.events("terminated")
     plane.patch(pod, {"spec": {"activeDeadlineSeconds": 1}})
     assert eventually(lambda: driver.events("terminated")) == [["terminated", client]]
@@ -451,8 +441,7 @@ def test_no_share_without_a_daemon_and_no_claim_on_a_sick_gpu(
     eventually(lambda: dict(agent.report().lost_claims).keys() == {uid})
 
     agent.kill()
-    (record,) = (agent.state_dir / "claims").iterdir()
-    record.write_text(record.read_text().replace(boot_id(), "an-earlier-boot"))
+    pretend_reboot(agent)
     prepare(agent.start(), hit)  # for containers that start afresh
     eventually(lambda: not agent.report().lost_claims)
 
@@ -471,9 +460,11 @@ def test_a_keeper_has_the_daemons_of_slices_and_cards(workspace, plane, node, cl
     agent.start()
     on_card, on_slice = (claims.allocated(node, share(1), to={"gpu": g}) for g in ids_of(agent))
     assert "run `aliquot node mps" in refusal(agent, on_card)
+    eventually(lambda: [one["takesShares"] for one in attributes_of(agent)] == [False, False])
     with workspace.spawn("node", "mps", "--state-dir", agent.state_dir) as keeper:
         try:
             eventually((agent.state_dir / "mps-keeper.sock").exists, "the keeper")
+            eventually(lambda: attributes_of(agent)[1]["takesShares"], "the slice to take shares")
             prepare(agent, on_card)
             assert prepare(agent, on_slice)["gpu"][0] == f"nvidia.com/gpu={slice_id}"
             daemons = driver.live_daemons()

@@ -252,6 +252,16 @@ def test_runtimes_are_judged_by_whether_they_honour_cdi(cluster):
     assert "enable_cdi" in said["warn"]
 
 
+def test_the_runtime_class_is_looked_for_until_an_agent_has_published(cluster):
+    cluster.node("gpu-1")
+    assert "agent.runtimeClassName" in only(cluster.rows("runtime-class"), "warn")
+    nvidia = {"metadata": {"name": "nvidia"}, "handler": "nvidia"}
+    cluster.create("/apis/node.k8s.io/v1/runtimeclasses", nvidia)
+    assert only(cluster.rows("runtime-class"), "ok")
+    cluster.agent("gpu-1")
+    assert not cluster.rows("runtime-class")
+
+
 def test_until_gpu_nodes_are_known_an_unfit_node_fails_only_if_all_are(cluster):
     cluster.node("old", labels={}, containerRuntimeVersion="containerd://1.6.20")
     assert "old ignores CDI" in only(cluster.rows("runtime"), "fail")
@@ -309,7 +319,9 @@ def test_missing_objects_are_a_failure_once_agents_run(cluster):
     cluster.agent("gpu-1")
     findings = cluster.examine()
     assert "DeviceClass gpu.aliquot.dev" in only(rows(findings, "device-classes"), "fail")
-    assert "ValidatingAdmissionPolicyBinding" in only(rows(findings, "claim-policy"), "fail")
+    assert "ValidatingAdmissionPolicy claims.aliquot.dev" in only(
+        rows(findings, "claim-policy"), "fail"
+    )
     assert "statepages.aliquot.dev" in only(rows(findings, "state-crd"), "warn")
 
 

@@ -12,18 +12,13 @@ from aliquot._kube.contract import DRIVER, RESOURCE_API, SHARE_CLASS, SLICE_CLAS
 from tests.support.kube.agents import ensure_manifests, publish_simulated
 from tests.support.kube.control_plane import ApiError
 from tests.support.kube.fake_nodes import add_node, remove_node
-from tests.support.kube.gpu_claims import Claims, first_of, share, whole
+from tests.support.kube.gpu_claims import first_of, share, whole
 from tests.support.needs import eventually
 
 L4_MIB = 22499
 WHOLE_NODE = Path(__file__).parents[2] / "examples/kubernetes/whole-node.yaml"
 # GPUs, and how many of them are free. The last is the longest search that the policy allows.
 SHAPES = [(1, 0), (1, 1), (2, 1), (3, 2), (4, 3), (5, 2), (6, 5), (7, 4), (8, 1), (8, 8), (8, 7)]
-
-
-@pytest.fixture
-def claims(plane, namespace):
-    return Claims(plane, namespace)
 
 
 @pytest.fixture

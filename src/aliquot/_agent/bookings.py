@@ -1,5 +1,6 @@
 """The claims that are prepared on this node, each in a file of the state directory."""
 
+import contextlib
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,18 +32,30 @@ class Booking(Frozen, frozen=True):
     def label(self) -> str:
         return f"{self.namespace}/{self.name}"
 
+    @property
+    def device_ids(self) -> list[str]:
+        return [device_id for grant in self.grants for device_id in grant.device_ids]
+
 
 class Bookings:
     def __init__(self, state_directory: Path) -> None:
         self._directory = state_directory / "claims"
         self._directory.mkdir(mode=0o700, exist_ok=True)
         self.by_uid: dict[str, Booking] = {}
+        self.unreadable: set[str] = set()  # the claims' uids
         for path in self._directory.glob("*.json"):
             try:
                 booking = msgspec.json.decode(path.read_bytes(), type=Booking)
                 self.by_uid[booking.uid] = booking
             except (OSError, msgspec.DecodeError) as error:
-                log.warning("Cannot read %s (%s), so only the scheduler books it.", path, error)
+                log.warning("Cannot read %s (%s), so it is rebuilt from the cluster.", path, error)
+                self.unreadable.add(path.stem)
+
+    def forget_unreadable(self) -> None:
+        for uid in self.unreadable - self.by_uid.keys():
+            with contextlib.suppress(OSError):
+                self.remove(uid)
+        self.unreadable.clear()
 
     def save(self, booking: Booking) -> None:
         """Raises OSError, with the booking kept in memory."""

@@ -71,6 +71,10 @@ def _variable_for(device_id: str) -> str:
     return f"ALIQUOT_DEVICE_{re.sub(r'[^A-Z0-9]', '_', device_id.upper())}"
 
 
+def is_claim_spec(path: Path) -> bool:
+    return path.name.lstrip(".").startswith(_FILE_PREFIX)
+
+
 class SpecFiles:
     """Each method raises OSError."""
 

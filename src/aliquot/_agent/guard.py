@@ -14,6 +14,7 @@ from aliquot._agent.bookings import Booking, Bookings
 from aliquot._agent.cdi_specs import SpecFiles
 from aliquot._agent.pods import Pod
 from aliquot._agent.tenants import Tenants, is_marked
+from aliquot._gpu.identity import boot_id
 from aliquot._gpu.mps_control import MpsError
 from aliquot._gpu.mps_pool import MpsPool
 from aliquot._host.enforcement import DaemonNote, await_loss
@@ -40,6 +41,7 @@ class Guard:
         self._on_loss = on_loss
         self._due = asyncio.Event()
         self._write_failed = False
+        self._boot_id = boot_id()
 
     def wake(self) -> None:
         self._due.set()
@@ -62,7 +64,7 @@ class Guard:
         try:
             for booking in (one for one in self._bookings.by_uid.values() if one.edits):
                 daemons = (self._mps.daemon(device_id) for device_id, _ in booking.daemons)
-                if all(daemon and not daemon.fault for daemon in daemons):
+                if self._is_current(booking) and all(one and not one.fault for one in daemons):
                     self._files.write(booking.uid, booking.edits)
                 else:
                     self._files.remove(booking.uid)
@@ -72,18 +74,24 @@ class Guard:
                 log.warning("Cannot keep the CDI specs in %s: %s", self._files.directory, error)
             self._write_failed = True
 
+    def _is_current(self, booking: Booking) -> bool:
+        """A reboot ends its containers, and the kubelet prepares it again for the next ones."""
+        return booking.boot_id == self._boot_id
+
     def _duties(self) -> dict[Hashable, Duty]:
         duties: dict[Hashable, Duty] = {}
-        for booking in self._bookings.by_uid.values():
-            marks = self._tenants.marks(booking)
+        for booking in filter(self._is_current, self._bookings.by_uid.values()):
+            self._tenants.marks(booking)  # noted now, since a process may outlive its Pod
             for device_id, note in booking.daemons:
                 if not booking.lost:
                     watch = partial(self._watch_daemon, booking.uid, device_id, note)
                     duties[booking.uid, note] = watch
                 for pod in self._tenants.pods(booking):
                     if (stop := _stop_of(pod)) is not None:
+                        # Its own alone: another Pod may name the claim, and wait for it.
+                        marks = frozenset(pod.cgroup_marks)
                         end = partial(_terminate_clients, booking, note, marks, *stop)
-                        duties[booking.uid, note, stop] = end
+                        duties[booking.uid, note, marks, stop] = end
         return duties
 
     async def _watch_daemon(self, claim_uid: str, device_id: str, note: DaemonNote) -> None:
@@ -110,13 +118,13 @@ def _stop_of(pod: Pod) -> tuple[float, int] | None:
 
 
 async def _terminate_clients(
-    booking: Booking, note: DaemonNote, marks: set[str], stops_at: float, grace_s: int
+    booking: Booking, note: DaemonNote, marks: frozenset[str], stops_at: float, grace_s: int
 ) -> None:
     """A client that is killed with work in flight can take its neighbours down."""
     # A deadline may be set to a time that has passed, and its grace begins now.
     await asyncio.sleep(max(0, stops_at - time.time()) + grace_s - _AHEAD_OF_KILL_S)
     try:
-        is_its_own = partial(is_marked, marks=frozenset(marks))
+        is_its_own = partial(is_marked, marks=marks)
         await asyncio.to_thread(note.control.terminate_clients, is_its_own)
     except MpsError as error:
         log.warning("Cannot terminate the clients of %s through MPS: %s", booking.label, error)

@@ -40,6 +40,30 @@ def _address(state_directory: Path) -> Iterator[str]:
         os.close(descriptor)
 
 
+@contextlib.contextmanager
+def _link(state_directory: Path) -> Iterator[socket.socket]:
+    """Raises MpsError."""
+    try:
+        with _address(state_directory) as address, socket.socket(socket.AF_UNIX) as link:
+            link.settimeout(_TIMEOUT_S)
+            link.connect(address)
+            yield link
+    except OSError as error:
+        raise MpsError(
+            f"its keeper does not answer ({error.strerror or error}); "
+            f"run `aliquot node mps --state-dir {state_directory}`"
+        ) from error
+
+
+def fault(state_directory: Path) -> str | None:
+    """Why no daemon could be started just now. Blocks."""
+    try:
+        with _link(state_directory):
+            return None
+    except MpsError as error:
+        return f"no MPS daemon can start, since {error}"
+
+
 class KeptLauncher(OwnLauncher):
     """The agent's side."""
 
@@ -51,17 +75,9 @@ class KeptLauncher(OwnLauncher):
 
     def start(self) -> None:
         try:
-            with _address(self._state_directory) as address, socket.socket(socket.AF_UNIX) as link:
-                link.settimeout(_TIMEOUT_S)
-                link.connect(address)
+            with _link(self._state_directory) as link, link.makefile() as replies:
                 link.sendall(f"{self._device_id}\n".encode())
-                with link.makefile() as replies:
-                    reply = replies.readline(_LONGEST_LINE)
-        except OSError as error:
-            raise MpsError(
-                f"its keeper does not answer ({error.strerror or error}); "
-                f"run `aliquot node mps --state-dir {self._state_directory}`"
-            ) from error
+                reply = replies.readline(_LONGEST_LINE)
         finally:
             self._note = self._read_note()
         if reply != "\n":

@@ -14,11 +14,11 @@ from msgspec.structs import replace
 from aliquot._agent import cdi_specs
 from aliquot._agent.allocation import Claim, Grant, check_holders, read_grants
 from aliquot._agent.bookings import Booking, Bookings
+from aliquot._agent.fitness import Fitness
 from aliquot._agent.pods import Holder, Pod
 from aliquot._agent.tenants import Tenants, any_process_has
 from aliquot._core.base import AliquotError
 from aliquot._gpu.access import Access
-from aliquot._gpu.cdi_names import CdiNames
 from aliquot._gpu.identity import boot_id
 from aliquot._gpu.mps_pool import MpsPool
 from aliquot._gpu.pipes import find_barrier
@@ -26,7 +26,7 @@ from aliquot._host.enforcement import DaemonNote, check_grant, share_access
 from aliquot._host.inventory import GpuInventory
 from aliquot._host.workload import StartError
 from aliquot._kube.client import Client, KubeError
-from aliquot._kube.contract import RESOURCE_API
+from aliquot._kube.contract import RESOURCE_API, device_name
 from aliquot._kube.objects import CORE_API
 
 log = logging.getLogger(__name__)
@@ -51,6 +51,7 @@ class Preparer:
         mps: MpsPool,
         bookings: Bookings,
         tenants: Tenants,
+        fitness: Fitness,
         on_change: Callable[[], None],
     ) -> None:
         self._client = client
@@ -59,6 +60,7 @@ class Preparer:
         self._mps = mps
         self._bookings = bookings
         self._tenants = tenants
+        self._fitness = fitness
         self._on_change = on_change
         self._files = cdi_specs.SpecFiles(inventory.settings.cdi_directories[-1])
         self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
@@ -82,6 +84,10 @@ class Preparer:
             pod_uids = tuple(pod.metadata.uid for pod in pods)
             booking = Booking(uid, namespace, name, grants, boot_id(), pod_uids)
             earlier = self._bookings.by_uid.get(uid)
+            # Allocated anew. Two claims that swapped GPUs would wait for each other's old room.
+            if earlier and earlier.grants != grants and await self._is_empty(earlier):
+                self._release(uid)
+                earlier = None
             await self._await_room(booking)
             if earlier is None or earlier.grants != grants:
                 # Booked before the next wait, so that two claims cannot take the same room.
@@ -157,14 +163,39 @@ class Preparer:
         claim = await self._claim(booking.namespace, booking.name)
         if claim is None or claim.metadata.uid != booking.uid:
             return True
-        return not any(result.pool == self._node_name for result in claim.results)
+        allocated = {one.device for one in claim.results if one.pool == self._node_name}
+        return allocated != {device_name(one) for one in booking.device_ids}
+
+    async def _is_empty(self, booking: Booking) -> bool:
+        return not await asyncio.to_thread(any_process_has, set(self._tenants.marks(booking)))
 
     async def _release_if_empty(self, booking: Booking) -> None:
-        if await asyncio.to_thread(any_process_has, set(self._tenants.marks(booking))):
+        if not await self._is_empty(booking):
             return
         is_unchanged = self._bookings.by_uid.get(booking.uid) is booking
         if is_unchanged and not self._turn(booking.uid).locked():
             self._release(booking.uid)
+
+    async def rebuild(self) -> None:
+        """Books again what the unreadable files held, from the node's Pods. Raises KubeError."""
+        await self._tenants.mirror.load()
+        for namespace, name in self._tenants.claims():
+            claim = await self._claim(namespace, name)
+            if claim and claim.metadata.uid in self._bookings.unreadable:
+                try:
+                    await self._book_again(claim)
+                except KubeError:
+                    raise
+                except (AliquotError, OSError) as error:
+                    log.warning("Cannot prepare the claim %s/%s again: %s", namespace, name, error)
+        self._bookings.forget_unreadable()
+
+    async def _book_again(self, claim: Claim) -> None:
+        """Its containers are running, so it keeps its room even if it cannot be prepared."""
+        namespace, name, uid = claim.metadata.namespace, claim.name, claim.metadata.uid
+        grants = read_grants(claim, self._node_name, self._inventory.survey.devices)
+        self._bookings.save(Booking(uid, namespace, name, grants, boot_id()))
+        await self.prepare(namespace, name, uid)
 
     async def sweep(self) -> None:
         """A kubelet that has lost its own records never releases their claims."""
@@ -191,8 +222,7 @@ class Preparer:
             edits.append(
                 cdi_specs.edits_for(grant, access, holders, holding_others, host_shm=host_shm)
             )
-        device_ids = [device_id for grant in booking.grants for device_id in grant.device_ids]
-        toolkit_names = await self.toolkit_names(device_ids)
+        toolkit_names = await self._fitness.cdi_names(booking.device_ids)
         booking = replace(booking, edits=tuple(edits), daemons=tuple(daemons.items()))
         earlier = self._bookings.by_uid[booking.uid]
         if earlier.edits and earlier.boot_id == booking.boot_id:  # its containers may be running
@@ -232,19 +262,6 @@ class Preparer:
             ):
                 raise AliquotError(bar.refusal(holder.uid or f"of {holder.name}"))
         return note
-
-    async def toolkit_names(self, device_ids: Collection[str]) -> dict[str, tuple[str, ...]]:
-        """The toolkit's CDI devices, with device nodes and libraries. Raises AliquotError."""
-        survey = self._inventory.survey
-        if survey.simulated:
-            return dict.fromkeys(device_ids, ())
-        found = {one: device for one in device_ids if (device := survey.reading.find(one))}
-        if gone := set(device_ids) - found.keys():
-            raise AliquotError(f"{gone.pop()} is no longer there. Run `aliquot doctor`.")
-        directories = self._inventory.settings.cdi_directories
-        finder = CdiNames(directories, survey.reading.driver_version, sees_host=False)
-        names = await asyncio.to_thread(finder.of, list(found.values()))
-        return {device_id: (name,) for device_id, name in zip(found, names, strict=True)}
 
     def _describe(self, booking: Booking) -> str:
         labels = {device.id: device.label for device in self._inventory.survey.devices}

@@ -29,6 +29,10 @@ class Tenants:
                 self._by_claim.setdefault((pod.metadata.namespace, name), []).append(pod)
         self._on_change()
 
+    def claims(self) -> list[tuple[str, str]]:
+        """The namespace and name of each claim that a Pod which has not ended names."""
+        return list(self._by_claim)
+
     def pods(self, booking: Booking) -> list[Pod]:
         """Those that have not ended."""
         return self._by_claim.get((booking.namespace, booking.name), [])

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from aliquot._agent.bookings import Bookings
+from aliquot._agent.fitness import Fitness
 from aliquot._agent.gpu_watch import GpuWatch
 from aliquot._agent.guard import Guard
 from aliquot._agent.keeper import KeptLauncher
@@ -81,8 +82,9 @@ class _Agent:
         self._publisher = Publisher(client, node_name, self._report)
         self._guard: Guard = Guard(bookings, tenants, mps, host.cdi_directories[-1], self._changed)
         self._gpus = GpuWatch(inventory, bookings, tenants)
+        self._fitness = Fitness(client, node_name, inventory, has_keeper=settings.has_keeper)
         self._preparer = Preparer(
-            client, node_name, inventory, mps, bookings, tenants, self._changed
+            client, node_name, inventory, mps, bookings, tenants, self._fitness, self._changed
         )
         self._plugin = Plugin(socket, node_name, self._preparer)
 
@@ -93,13 +95,14 @@ class _Agent:
 
     def _report(self) -> NodeReport:
         lost = ((one.uid, one.lost) for one in self.bookings.by_uid.values() if one.lost)
-        return report_of(self._node_name, self._inventory.machine(), lost)
+        return report_of(self._node_name, self._fitness.applied_to(self._inventory.machine()), lost)
 
     async def run(self) -> None:
         if self.bookings.by_uid:  # so that the first survey knows their processes
             with contextlib.suppress(KubeError, TimeoutError):
                 await asyncio.wait_for(self._tenants.mirror.load(), _FIRST_LIST_TIMEOUT_S)
         await self._gpus.survey()
+        await self._rebuild_bookings()
         self._guard.restore_specs()
         async with asyncio.TaskGroup() as group:
             group.create_task(self._mps.run())
@@ -108,16 +111,21 @@ class _Agent:
             group.create_task(self._guard.run())
             group.create_task(self._plugin.run())
             group.create_task(self._preparer.sweep())
-            await self._check_toolkit()
             await self._ensure_manifests()
+            await self._fitness.look()
+            group.create_task(self._fitness.run(self._publisher.wake))
             await self._publisher.run()
 
-    async def _check_toolkit(self) -> None:
-        offered = [one.id for one in self._inventory.survey.devices if not one.why_unavailable]
-        try:
-            await self._preparer.toolkit_names(offered)
-        except AliquotError as error:
-            log.warning("Claims will be refused, since %s", error)
+    async def _rebuild_bookings(self) -> None:
+        """Before all else, or a running share's room would be given away and its daemon ended."""
+        failures = 0
+        while self.bookings.unreadable:
+            try:
+                await self._preparer.rebuild()
+            except KubeError as error:
+                if not failures:
+                    log.warning("Cannot rebuild the grants: %s. Still trying.", error)
+                await asyncio.sleep(pause_s(failures := failures + 1, error))
 
     async def _ensure_manifests(self) -> None:
         failures, missing = 0, list(MANIFESTS)

@@ -50,7 +50,10 @@ class Claims:
 
     def allocated(self, node, *requests, to, config=(), **result):
         """With no scheduler, so that it can be wrong. `to` has GPU ids by request or subrequest."""
-        claim = self.create(*requests)
+        return self.allocate(self.create(*requests), node, to=to, config=config, **result)
+
+    def allocate(self, claim, node, *, to, config=(), **result):
+        self._set_status(claim, allocation=None, reservedFor=None)
         results = [
             {"request": request, "driver": DRIVER, "pool": node, "device": device_name(gpu_id)}
             | {"shareID": str(uuid.uuid4()), **result}

@@ -79,6 +79,7 @@ async def _fleet_checks(client: Client, fleet: Fleet) -> list[Check]:
         *await gates.kubelet_checks(client, fleet),
         *versions.kubelet_checks(fleet),
         *runtimes.runtime_checks(fleet),
+        *await runtimes.runtime_class_checks(client, fleet),
         *rivals.rival_checks(fleet),
         *agents.agent_checks(fleet),
     ]

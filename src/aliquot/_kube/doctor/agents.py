@@ -8,7 +8,7 @@ from aliquot._core.machine import Device, MigCard
 from aliquot._kube.doctor.fleet import Fleet, FleetNode
 from aliquot._kube.doctor.wording import a_few, counted
 
-_SEE_NODE = "Run `aliquot doctor` in that node's agent Pod, which names each fix."
+_SEE_NODE = "See the log of that node's agent Pod."
 _TROUBLES: dict[str, tuple[Status, str]] = {
     "agent-reports": ("warn", "Run the same release of Aliquot here and in the agent."),
     "node-health": ("warn", "See `kubectl describe node`."),

@@ -11,9 +11,9 @@ from aliquot._core.check import Check
 from aliquot._kube.client import Client, KubeError, decode
 from aliquot._kube.contract import DRIVER, RESOURCE_API
 from aliquot._kube.doctor.fleet import Fleet, FleetNode
-from aliquot._kube.doctor.versions import parse_version
 from aliquot._kube.doctor.wording import a_few, counted, unknown
 from aliquot._kube.objects import CORE_API, Object, ResourceClaim, Shape
+from aliquot._kube.releases import parse_version
 
 GATE = "DRAConsumableCapacity"
 _ON_BY_DEFAULT = (1, 36)

@@ -2,41 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from aliquot._core.check import Check
+from aliquot._kube.client import Client, KubeError
 from aliquot._kube.doctor.fleet import Fleet, FleetNode
-from aliquot._kube.doctor.versions import parse_version
-from aliquot._kube.doctor.wording import a_few, counted
+from aliquot._kube.doctor.wording import a_few, counted, unknown
+from aliquot._kube.objects import Object
+from aliquot._kube.releases import CdiDoubt, cdi_doubt
 
-
-class _Doubt(NamedTuple):
-    is_certain: bool
-    problem: str
-    fix: str
-
-
-_IGNORED = "ignores CDI without an error, so containers start without their GPU or its limits"
-_OLD_CONTAINERD = _Doubt(
-    True, _IGNORED, "Upgrade to containerd 2, or to 1.7.2 or later with enable_cdi = true."
-)
-_OLD_CRI_O = _Doubt(True, _IGNORED, "Upgrade CRI-O to the kubelet's minor version.")
-_OPTIONAL = _Doubt(
-    False,
-    "ignores CDI without an error unless enable_cdi is set, which cannot be seen from here",
-    "On the node, `containerd config dump | grep enable_cdi` must say true. Or use containerd 2.",
-)
-_UNKNOWN = _Doubt(
-    False,
-    "is not known to honour CDI",
-    "Use containerd 2 or CRI-O, or check that a task there sees its GPU.",
-)
+_RUNTIME_CLASS = "/apis/node.k8s.io/v1/runtimeclasses/nvidia"
 
 
 def runtime_checks(fleet: Fleet) -> Iterator[Check]:
-    groups: dict[_Doubt | None, list[FleetNode]] = defaultdict(list)
+    groups: dict[CdiDoubt | None, list[FleetNode]] = defaultdict(list)
     for node in fleet.judged:
-        groups[_doubt_about(_runtime(node))].append(node)
+        groups[cdi_doubt(_runtime(node))].append(node)
     for doubt, nodes in groups.items():
         runtimes = a_few(_runtime(node).replace("://", " ") or "the runtime" for node in nodes)
         if doubt is None:
@@ -48,16 +28,20 @@ def runtime_checks(fleet: Fleet) -> Iterator[Check]:
             yield Check("runtime", status, f"{runtimes} on {where} {doubt.problem}", doubt.fix)
 
 
+async def runtime_class_checks(client: Client, fleet: Fleet) -> list[Check]:
+    """Agents that have published have found the driver, by whatever way."""
+    name = "runtime-class"
+    if fleet.with_agent:
+        return []
+    try:
+        if await client.get(_RUNTIME_CLASS, Object):
+            return [Check(name, "ok", "nvidia")]
+    except KubeError as error:
+        return [unknown(name, "whether the RuntimeClass nvidia exists", error)]
+    problem = "there is no RuntimeClass nvidia, so the agent's Pods for real GPUs would be refused"
+    fix = 'Create it, or set agent.runtimeClassName: to "" if NVIDIA\'s runtime is the default.'
+    return [Check(name, "warn", problem, fix)]
+
+
 def _runtime(node: FleetNode) -> str:
     return node.node.status.node_info.container_runtime_version
-
-
-def _doubt_about(runtime: str) -> _Doubt | None:
-    """The least versions are the first that read CDI devices from the kubelet's own CRI field."""
-    name, _, text = runtime.partition("://")
-    version = parse_version(text)
-    if version and name == "containerd":
-        return _OLD_CONTAINERD if version < (1, 7, 2) else _OPTIONAL if version < (2,) else None
-    if version and name == "cri-o":
-        return _OLD_CRI_O if version < (1, 28) else None
-    return _UNKNOWN

@@ -1,6 +1,5 @@
 """The API server and the kubelets must have Dynamic Resource Allocation at version v1."""
 
-import re
 from collections.abc import Iterator
 
 from aliquot._core.check import Check
@@ -9,6 +8,7 @@ from aliquot._kube.contract import RESOURCE_API
 from aliquot._kube.doctor.fleet import Fleet
 from aliquot._kube.doctor.wording import a_few, counted
 from aliquot._kube.objects import Shape
+from aliquot._kube.releases import parse_version
 
 LEAST = (1, 34)
 _LEAST = "1.34"
@@ -19,12 +19,6 @@ class _Version(Shape, frozen=True):
     git_version: str
     emulation_major: str = ""
     emulation_minor: str = ""
-
-
-def parse_version(text: str) -> tuple[int, ...]:
-    """Of such as v1.34.1-eks-3abbec1. Empty if there is none."""
-    match = re.match(r"v?([0-9]{1,6})\.([0-9]{1,6})(?:\.([0-9]{1,6}))?", text)
-    return tuple(map(int, match.groups("0"))) if match else ()
 
 
 async def api_server_check(client: Client) -> Check:
