@@ -34,6 +34,7 @@ def control(value):
 OTHER = member("other", essential=False, healthCheck=CHECK)
 PORT = [{"containerPort": 80}]
 SHARED = {"scope": "shared", "autoprovision": True}
+SECRET = "arn:aws:secretsmanager:us-east-1:000000000000:secret:db-AbC123"
 CASES = {
     "volumesFrom": task(member(volumesFrom=[{"sourceContainer": "other"}]), OTHER),
     "disableNetworking": task(member(disableNetworking=True)),
@@ -46,6 +47,15 @@ CASES = {
     "ipcMode": task(ipcMode="none"),
     "user": task(member(user="nobody")),
     "dockerSecurityOptions": task(member(dockerSecurityOptions=["label:disable"])),
+    "sharedMemorySize": task(
+        linux(sharedMemorySize=8, tmpfs=[{"containerPath": "/dev/shm", "size": 8}])
+    ),
+    "valueFrom": task(member(secrets=[{"name": "A", "valueFrom": f"{SECRET}:api key::"}])),
+    "dnsServers": task(
+        member(dnsServers=["192.0.2.1", "192.0.2.2"]),
+        member("other", dnsServers=["192.0.2.3", "192.0.2.4"]),
+    ),
+    "extraHosts": task(member(extraHosts=[{"hostname": "my_db", "ipAddress": "192.0.2.1"}])),
     "mountOptions": task(linux(tmpfs=[{"containerPath": "/t", "size": 1, "mountOptions": ["ro"]}])),
     "initProcessEnabled": task(linux(initProcessEnabled=True), OTHER),
     "dockerVolumeConfiguration": task(volumes=[{"name": "v", "dockerVolumeConfiguration": SHARED}]),
@@ -67,12 +77,20 @@ def faults(definition, *, as_pod):
     return [str(finding) for finding in findings if finding.is_fault]
 
 
-@pytest.mark.parametrize("name", [*REFUSED_FIELDS, *REFUSED_VALUES])
-def test_each_listed_refusal_names_its_field(name):
-    assert faults(CASES[name], as_pod=False) == []
-    assert any(
-        name in fault and "Kubernetes" in fault for fault in faults(CASES[name], as_pod=True)
-    )
+@pytest.mark.parametrize(
+    ("name", "definition"),
+    [
+        *((name, CASES[name]) for name in (*REFUSED_FIELDS, *REFUSED_VALUES)),
+        ("hostname", task(member(hostname="Web.example.com"))),
+        (
+            "dockerSecurityOptions",
+            task(member(privileged=True, dockerSecurityOptions=["no-new-privileges"])),
+        ),
+    ],
+)
+def test_each_listed_refusal_names_its_field(name, definition):
+    assert faults(definition, as_pod=False) == []
+    assert any(name in fault and "Kubernetes" in fault for fault in faults(definition, as_pod=True))
 
 
 def test_the_near_misses_are_accepted():

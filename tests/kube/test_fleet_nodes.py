@@ -171,3 +171,27 @@ def test_slices_of_the_node_s_layout_are_given_whole_or_shared(fleet):
     assert all(ids[0].startswith("MIG-") for ids in (whole_slice, shared))
     assert server.refusal(sliced("3g.20gb", image=IMAGE))["reason"] == "RESOURCE:GPU"
     assert "1g.5gb" in server.refusal(sliced("1g.5gb", image=IMAGE))["detail"]
+
+
+def test_a_cordon_outlasts_its_cluster_and_is_agreed_between_namespaces(fleet, plane):
+    node = fleet.join()
+    with Fleet(plane) as other:
+        ecs = other.serve("--cluster", "gpu").ecs
+
+        def listed(status):
+            reply = ecs.list_container_instances(cluster="gpu", status=status)
+            return reply["containerInstanceArns"]
+
+        def marks():
+            return plane.get(f"{NODES}/{node}")["metadata"].get("annotations", {})
+
+        eventually(lambda: listed("ACTIVE"))
+        arn = fleet.instance(node)["containerInstanceArn"]
+        fleet.server.ecs.update_container_instances_state(
+            containerInstances=[arn], status="DRAINING"
+        )
+        eventually(lambda: listed("DRAINING") and len(marks()) == 2, "both to agree")
+        ecs.delete_cluster(cluster="gpu")
+        ecs.create_cluster(clusterName="gpu")
+        eventually(lambda: listed("DRAINING"))
+        assert fleet.is_cordoned(node)

@@ -4,8 +4,9 @@ import secrets
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from botocore.exceptions import ClientError
 
-from tests.support.definitions import share, whole
+from tests.support.definitions import share, tagged, whole
 from tests.support.kube.fleet import Fleet, container
 from tests.support.needs import eventually
 
@@ -104,6 +105,23 @@ def test_a_task_that_loses_its_gpu_is_placed_again(fleet):
     assert len(fleet.claims()) == 2
 
 
+def test_trouble_in_clearing_the_refused_place_does_not_touch_the_next(fleet):
+    server, deletions = fleet.server, []
+    fleet.join(), fleet.join()
+
+    def meddle(request):
+        if request.method == "DELETE" and "/resourceclaims/" in request.url.path:
+            deletions.append(request)
+            return "refuse" if len(deletions) < 3 else None
+        return None
+
+    with fleet.proxy.meddling(meddle):
+        arn, _ = overtaken(fleet, lambda: server.run(container(gpu=share(1024))))
+        server.running(arn)
+        eventually(lambda: len(deletions) >= 3 and len(fleet.claims()) == 2, "the old claim to go")
+    assert server.task(arn)["desiredStatus"] == "RUNNING"
+
+
 def test_with_no_other_place_it_fails_and_says_so(fleet):
     server = fleet.server
     fleet.join()
@@ -145,6 +163,42 @@ def test_a_pod_that_admission_refuses_fails_its_task_and_leaves_no_claim(fleet):
     assert task["stopCode"] == "TaskFailedToStart"
     assert "violates PodSecurity" in task["stoppedReason"]
     assert fleet.claims() == []
+
+
+def test_a_pod_that_its_kubelet_rejects_has_failed_to_start(fleet):
+    fleet.kubelets.freeze(node := fleet.join())
+    arn = fleet.server.run(container())
+    eventually(lambda: fleet.pod(arn)["spec"].get("nodeName"), "the Pod to be bound")
+    status = {"phase": "Failed", "reason": "SysctlForbidden", "message": "Pod was rejected: no"}
+    fleet.plane.patch(f"{fleet.pod_path(arn)}/status", {"status": status})
+    task = fleet.server.stopped(arn)
+    fleet.kubelets.thaw(node)
+    assert task["stopCode"] == "TaskFailedToStart"
+    assert "SysctlForbidden" in task["stoppedReason"]
+
+
+def test_containers_may_have_limits_that_add_up_to_more_than_their_task_s(fleet):
+    fleet.join()
+    pair = (container(name=name, memory=1024, memoryReservation=None) for name in "ab")
+    arn = fleet.server.running(fleet.server.run(*pair, memory="1024"))["taskArn"]
+    assert fleet.pod(arn)["spec"]["resources"]["requests"]["memory"] == "1Gi"
+
+
+def test_a_port_is_refused_where_one_exit_would_close_it(fleet):
+    web = container(portMappings=[{"containerPort": 80}])
+    with pytest.raises(ClientError, match="would lead nowhere once job exits"):
+        fleet.server.create_service(
+            web, container(name="job", essential=False), tags=tagged({"aliquot.port": "80"})
+        )
+
+
+def test_a_native_pod_with_an_absurd_request_only_fills_its_node(fleet):
+    fleet.kubelets.freeze(node := fleet.join())
+    needs = {"requests": {"memory": "1e30"}}
+    spec = {"nodeName": node, "containers": [{"name": "main", "image": "any", "resources": needs}]}
+    fleet.plane.create(fleet.pods_path, {"metadata": {"name": "absurd"}, "spec": spec})
+    fleet.await_instance(node, lambda one: one["remainingResources"][1]["integerValue"] == 0)
+    assert fleet.server.refusal(container())["reason"] == "RESOURCE:MEMORY"
 
 
 def test_a_task_that_is_stopped_before_its_pod_exists_leaves_nothing(fleet):

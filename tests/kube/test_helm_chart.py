@@ -326,7 +326,7 @@ def test_the_server_can_only_cordon_a_node(release):
     def refusal(patch):
         return release.refusal(release.server, "PATCH", f"{NODES}/gpu-1", patch)
 
-    mark = {"annotations": {"aliquot.dev/cordoned": "true"}}
+    mark = {"annotations": {f"{NAMESPACE}.aliquot.dev/cordoned": "true"}}
     assert refusal({"metadata": mark, "spec": {"unschedulable": True}}) == ""
     for patch in (
         {"spec": {"taints": [{"key": "mine", "effect": "NoExecute"}]}},

@@ -57,6 +57,31 @@ def test_through_throttling_and_lost_replies_each_task_runs_once(fleet, trouble)
     assert fleet.proxy.verdicts[trouble] > 20
 
 
+def test_a_creation_that_loses_a_race_for_a_quota_is_repeated(fleet):
+    troubled = set()
+
+    def meddle(request):
+        if request.method == "POST" and request.url.path not in troubled:
+            return troubled.add(request.url.path) or "conflict"
+        return None
+
+    with fleet.proxy.meddling(meddle):
+        fleet.server.running(fleet.server.run(container(gpu=share(1024))))
+    assert {path.rpartition("/")[2] for path in troubled} == {
+        "statepages",
+        "resourceclaims",
+        "pods",
+    }
+
+
+def test_a_pod_that_may_not_be_given_a_deadline_is_deleted(fleet):
+    server = fleet.server
+    arn = server.running(server.run(container(gpu=share(1024))))["taskArn"]
+    with fleet.proxy.meddling(lambda call: "refuse" if b"Deadline" in call.content else None):
+        assert server.stop(arn)["stopCode"] == "UserInitiated"
+    assert fleet.claims() == []
+
+
 def test_a_change_that_the_cluster_refuses_to_store_is_undone_and_starts_nothing(fleet):
     server = fleet.server
     definition = server.register(container(gpu=share(1024)))
@@ -118,3 +143,22 @@ def test_a_restart_of_the_api_server_is_a_pause_and_expired_watches_begin_anew(f
         fleet.await_instance(late)
     assert {"pods", "nodes", "resourceslices"} <= relisted
     assert len(fleet.pods()) == 2
+
+
+def test_what_a_starting_api_server_refuses_is_asked_again(fleet):
+    """Until it has read its roles, it forbids everything to a service account."""
+    server, proxy = fleet.server, fleet.proxy
+    definition, refused = server.register(container(gpu=share(1024))), []
+
+    def meddle(request):
+        if request.url.path.endswith("/statepages") and not refused:
+            return refused.append("the outage") or "lose reply"
+        if request.url.path.endswith(("/resourceclaims", "/readyz")) and len(refused) < 7:
+            return refused.append(request.url.path) or "refuse"
+        return None
+
+    with proxy.meddling(meddle):
+        server.running(server.ecs.run_task(taskDefinition=definition)["tasks"][0]["taskArn"])
+    assert len(refused) == 7
+    with proxy.meddling(lambda call: "refuse" if call.url.path.endswith("/pods") else None):
+        assert "exceeded quota" in server.stopped(server.run(container()))["stoppedReason"]

@@ -15,7 +15,8 @@ namespaceSelector:
           [dyn(oldObject.spec), dyn(object.spec), dyn(["unschedulable"])],
           [dyn(oldObject.metadata), dyn(object.metadata), dyn(["annotations", "managedFields"])],
           [dyn(oldObject.metadata.?annotations.orValue({})),
-            dyn(object.metadata.?annotations.orValue({})), dyn(["aliquot.dev/cordoned"])]
+            dyn(object.metadata.?annotations.orValue({})),
+            dyn(["{{ .Release.Namespace }}.aliquot.dev/cordoned"])]
         ]
   validations:
     - expression: >-

@@ -68,6 +68,8 @@ async def _serve(
 ) -> None:
     endpoint, leaving = endpoint_of(listener), asyncio.Event()
     advertised = httpx.URL(endpoint, host=settings.advertised_host or httpx.URL(endpoint).host)
+    if not settings.advertised_host and listener.getsockname()[0] in ("0.0.0.0", "::"):
+        log.warning("Replicas on other machines cannot reach this one without --advertise-host.")
     async with (
         Client.open(settings.kubeconfig, settings.namespace) as client,
         httpx.AsyncClient(

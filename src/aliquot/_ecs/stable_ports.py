@@ -23,6 +23,11 @@ def tagged(context: Context, service: Service, tags: Pairs, spec: TaskSpec) -> S
             f"tags: {PORT_TAG} has nothing to lead to. "
             "Give an essential container a TCP port in portMappings."
         )
+    if context.runs_pods and (optional := _never_restarted(spec)):
+        raise invalid(
+            f"tags: {PORT_TAG} would lead nowhere once {optional} exits, since a Pod is ready only "
+            "while all its containers run. Make it essential, or name it in another's dependsOn."
+        )
     if ("tcp", port) in spec.fixed_ports:
         raise invalid(
             f"tags: {PORT_TAG} {port} is also the tasks' own host port. Leave hostPort out, "
@@ -31,6 +36,12 @@ def tagged(context: Context, service: Service, tags: Pairs, spec: TaskSpec) -> S
     if port != service.port and (obstacle := _obstacle(context, port)):
         raise invalid(f"tags: {PORT_TAG} {port} cannot be used: {obstacle}. Pick another port.")
     return replace(service, tags=tags, port=port)
+
+
+def _never_restarted(spec: TaskSpec) -> str | None:
+    """A container that is not essential, and in a Pod neither an init container nor a sidecar."""
+    awaited = {one.container for container in spec.containers for one in container.dependencies}
+    return next((c.name for c in spec.containers if not (c.essential or c.name in awaited)), None)
 
 
 def _obstacle(context: Context, port: int) -> str | None:

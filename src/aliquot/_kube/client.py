@@ -7,7 +7,7 @@ import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
@@ -23,19 +23,24 @@ Json = Mapping[str, Any]
 
 _PAGE = 500
 _LONGEST_PAUSE_S = 2
+_LONGEST_START_S = 120
 _BREAKDOWNS = (httpx2.HTTPError, ssl.SSLError, ConfigError, OSError)
 
 
 class KubeError(AliquotError):
-    def __init__(self, message: str, status: int = 0, retry_after_s: float = 0) -> None:
+    def __init__(
+        self, message: str, status: int = 0, retry_after_s: float = 0, reason: str = ""
+    ) -> None:
         super().__init__(message)
         self.status = status  # 0 if there was no answer
         self.retry_after_s = retry_after_s
+        self.reason = reason
+        # The same call may work later. A write that failed so may have landed.
+        self.is_passing = status in (0, 408, 429) or status >= 500
 
     @property
-    def is_passing(self) -> bool:
-        """Whether the same call may work later. A write that failed so may have landed."""
-        return self.status in (0, 408, 429) or self.status >= 500
+    def is_duplicate(self) -> bool:
+        return self.reason == "AlreadyExists"
 
 
 class _ListMeta(msgspec.Struct):
@@ -50,6 +55,18 @@ class _List(msgspec.Struct, Generic[T]):
 
 class _Status(msgspec.Struct):
     message: str
+    reason: str = ""
+
+
+@dataclass
+class _Restart:
+    """An API server that is starting refuses calls until it has read who may do what."""
+
+    until: float = 0
+
+    @property
+    def may_be_under_way(self) -> bool:
+        return time.monotonic() < self.until
 
 
 def pause_s(failures: int, error: KubeError | None = None) -> float:
@@ -67,6 +84,7 @@ class Client:
     patience_s: float = 10  # for how long a call is repeated
     timeout_s: float = 30
     gate: Callable[[], AbstractAsyncContextManager[object]] = contextlib.nullcontext  # of writes
+    restart: _Restart = field(default_factory=_Restart)  # its copies have this in common
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -126,6 +144,7 @@ class Client:
         content = msgspec.json.encode(body) if body else None
         deadline, failures = time.monotonic() + self.patience_s, 0
         while True:
+            was_starting = self.restart.may_be_under_way
             try:
                 async with contextlib.nullcontext() if method == "GET" else self.gate():
                     with self._explaining():
@@ -139,10 +158,21 @@ class Client:
                         )
                 return _checked(response).content
             except KubeError as error:
+                if error.status in (401, 403) and (was_starting or self.restart.may_be_under_way):
+                    error.is_passing = True
+                    await self._notice_readiness()
+                # As when two creations draw on one quota at once.
+                if method == "POST" and error.reason == "Conflict":
+                    error.is_passing = True
                 wait_s = pause_s(failures := failures + 1, error)
                 if not error.is_passing or time.monotonic() + wait_s > deadline:
                     raise
             await asyncio.sleep(wait_s)
+
+    async def _notice_readiness(self) -> None:
+        with contextlib.suppress(*_BREAKDOWNS):
+            if (await self.session.get("/readyz", timeout=self.timeout_s)).is_success:
+                self.restart.until = 0
 
     async def stream(
         self, path: str, query: Mapping[str, str], *, silence_s: float | None
@@ -161,6 +191,7 @@ class Client:
         try:
             yield
         except _BREAKDOWNS as error:
+            self.restart.until = time.monotonic() + _LONGEST_START_S
             why = str(error).rstrip(".") or type(error).__name__
             server = str(self.session.base_url).rstrip("/")
             raise KubeError(f"the API server at {server} does not answer ({why})") from error
@@ -177,12 +208,13 @@ def _checked(response: httpx2.Response) -> httpx2.Response:
     if response.is_success:
         return response
     try:
-        message = msgspec.json.decode(response.content, type=_Status).message
+        said = msgspec.json.decode(response.content, type=_Status)
     except msgspec.DecodeError:
-        message = f"the API server answered {response.status_code} {response.reason_phrase}"
+        said = _Status(f"the API server answered {response.status_code} {response.reason_phrase}")
     retry_after = response.headers.get("retry-after", "")
     raise KubeError(
-        message.rstrip("."),
+        said.message.rstrip("."),
         response.status_code,
         min(int(retry_after), 30) if retry_after.isdecimal() else 0,
+        said.reason,
     )

@@ -11,12 +11,11 @@ from aliquot._kube.node_machine import instance_id
 from aliquot._kube.objects import CORE_API, Node
 from aliquot._ports.backend import Observer
 
-_AGREED = f"{GROUP}/cordoned"
-
 
 class Cordons:
     def __init__(self, client: Client) -> None:
         self._client = client
+        self._agreed = f"{client.namespace}.{GROUP}/cordoned"  # a namespace has its own instances
         self._draining: dict[str, bool] = {}  # by node, for the registered instances
         self._newcomers: set[str] = set()
         self._outdated: dict[str, str] = {}  # the version of the node that was last patched
@@ -27,6 +26,8 @@ class Cordons:
         earlier = self._draining.pop(node, None)
         if instance.is_registered:
             self._draining[node] = instance.status == "draining"
+        else:
+            self.welcome(node)
         return earlier != self._draining.get(node)
 
     def welcome(self, node: str) -> None:
@@ -37,7 +38,7 @@ class Cordons:
         name, version = node.name, node.metadata.resource_version
         if name not in self._draining or self._outdated.get(name) == version:
             return
-        cordoned, agreed = node.spec.unschedulable, _AGREED in node.metadata.annotations
+        cordoned, agreed = node.spec.unschedulable, self._agreed in node.metadata.annotations
         if cordoned != agreed or name in self._newcomers:
             if cordoned != self._draining[name]:
                 await observer.machine_drained(instance_id(name), draining=cordoned)
@@ -49,7 +50,7 @@ class Cordons:
             return
         metadata = {
             "resourceVersion": version,
-            "annotations": {_AGREED: "true" if wanted else None},
+            "annotations": {self._agreed: "true" if wanted else None},
         }
         patch = {"metadata": metadata, "spec": {"unschedulable": wanted}}
         try:

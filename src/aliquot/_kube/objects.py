@@ -8,6 +8,7 @@ import msgspec
 from lightkube.utils.quantity import parse_quantity
 
 CORE_API = "/api/v1"
+_MOST = 2**53
 
 
 class Shape(msgspec.Struct, frozen=True, rename="camel", gc=False):
@@ -58,8 +59,12 @@ def condition(conditions: tuple[Condition, ...], kind: str) -> Condition | None:
 
 @lru_cache(maxsize=4096)
 def amount(quantity: str | None, unit: float = 1) -> int:
-    """A quantity such as 4Gi in this unit, rounded up."""
-    return ceil(round(float(parse_quantity(quantity) or 0) / unit, 6))
+    """A quantity such as 4Gi in this unit, rounded up. Any Pod may name an absurd one."""
+    try:
+        value = float(parse_quantity(quantity) or 0)
+    except ValueError:  # the API server has accepted it, so it is only too small or too large
+        return 1 if quantity and quantity.endswith(("n", "u")) else _MOST
+    return min(_MOST, ceil(round(value / unit, 6)))
 
 
 class Taint(Shape, frozen=True):

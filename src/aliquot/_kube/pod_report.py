@@ -22,14 +22,17 @@ class PodReport:
         self._unready_since: dict[str, float] = {}
         self._next_look_s = math.inf
 
+    def _is_wanted(self, task: Task) -> bool:
+        """It has been neither stopped nor placed again."""
+        current = self._site.state().tasks.get(task.id)
+        return bool(current and current.attempt == task.attempt and not task.stop)
+
     async def fail(self, cause: StopCause, reason: str) -> None:
-        if not (task := self._latest()).stop:
+        if self._is_wanted(task := self._latest()):
             await self._observer.task_failed(task.id, cause, reason)
 
     async def note_wait(self, why: str) -> None:
-        task = self._latest()
-        current = self._site.state().tasks.get(task.id)
-        if current and current.attempt == task.attempt and not task.stop:
+        if self._is_wanted(task := self._latest()):
             waiting = (c for c in task.containers if c.phase is Phase.PENDING)
             await self._tell(replace(c, reason=f"Waiting, since {why}") for c in waiting)
 

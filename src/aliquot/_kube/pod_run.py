@@ -62,12 +62,14 @@ class PodRun:
 
     async def run(self, observer: Observer) -> None:
         report = PodReport(self._site, observer, lambda: self.task)
-        failures = 0
+        failures, is_over = 0, False
         while True:
             try:
-                await self._launch(report)
-                if await self._await_binding(observer, report):
-                    await self._follow(report)
+                if not is_over:
+                    await self._launch(report)
+                    if await self._await_binding(observer, report):
+                        await self._follow(report)
+                    is_over = True
                 await self._clear_away()
                 break
             except KubeError as error:
@@ -98,7 +100,7 @@ class PodRun:
         except KubeError as error:
             if error.is_passing or error.status == 401:
                 raise
-            if error.status != 409:
+            if not error.is_duplicate:  # or else an earlier call has landed
                 why = f"CannotCreateContainerError: Kubernetes refused the task's Pod: {error}"
                 await report.fail(StopCause.FAILED_TO_START, why)
         self._was_created = True
@@ -109,7 +111,7 @@ class PodRun:
                 if not self._site.has_claim(claim["metadata"]["name"]):
                     await self._site.client.create(self._site.claim_path(), claim)
             except KubeError as error:
-                if error.status != 409:
+                if not error.is_duplicate:
                     raise
 
     async def _await_binding(self, observer: Observer, report: PodReport) -> bool:
@@ -179,24 +181,28 @@ class PodRun:
 
     async def _halt(self, pod: Pod) -> float:
         """A deadline ends a Pod as deleting it would, but keeps its logs. Returns when to look."""
+        try:
+            if self._has_started and (left_s := await self._set_deadline(pod)) > 0:
+                return left_s
+        except KubeError as error:
+            if error.is_passing:
+                raise
+            log.warning("The Pod %s is deleted, and its logs with it: %s.", self.name, error)
+        await self._site.client.delete(self._site.pod_path(self.name))
+        return math.inf
+
+    async def _set_deadline(self, pod: Pod) -> float:
+        """Returns for how much longer the kubelet may take."""
         task, site = self.task, self._site
         assert task.stop
-        if self._has_started:
-            if names.SERVICE_LABEL in pod.metadata.labels and self._is_serving():
-                await site.edit_pod(
-                    self.name, {"metadata": {"labels": {names.SERVICE_LABEL: None}}}
-                )
-                await asyncio.sleep(
-                    min(_UNROUTING_S, task.stop.requested_at + _UNROUTING_S - now())
-                )
-            if self._halted_at is None:
-                await site.edit_pod(self.name, {"spec": {"activeDeadlineSeconds": 1}})
-                self._halted_at = time.monotonic()
-            patience_s = manifest.grace_s(task.spec) + _DEADLINE_MARGIN_S
-            if (left_s := self._halted_at + patience_s - time.monotonic()) > 0:
-                return left_s
-        await site.client.delete(site.pod_path(self.name))
-        return math.inf
+        if names.SERVICE_LABEL in pod.metadata.labels and self._is_serving():
+            await site.edit_pod(self.name, {"metadata": {"labels": {names.SERVICE_LABEL: None}}})
+            await asyncio.sleep(min(_UNROUTING_S, task.stop.requested_at + _UNROUTING_S - now()))
+        if self._halted_at is None:
+            await site.edit_pod(self.name, {"spec": {"activeDeadlineSeconds": 1}})
+            self._halted_at = time.monotonic()
+        patience_s = manifest.grace_s(task.spec) + _DEADLINE_MARGIN_S
+        return self._halted_at + patience_s - time.monotonic()
 
     def _is_serving(self) -> bool:
         task = self.task

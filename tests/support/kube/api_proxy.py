@@ -11,6 +11,12 @@ import httpx
 
 from tests.support.needs import eventually
 
+REFUSALS = {
+    "throttle": (429, "TooManyRequests", "Too many requests"),
+    "refuse": (403, "Forbidden", "exceeded quota"),
+    "conflict": (409, "Conflict", "Operation cannot be fulfilled on resourcequotas"),
+}
+
 
 class Hold:
     def __init__(self):
@@ -21,7 +27,7 @@ class Hold:
 
 
 class ApiProxy:
-    """`meddle` gets each request, and may return "throttle", "lose reply" or "refuse"."""
+    """`meddle` gets each request, and may return "lose reply" or a key of REFUSALS."""
 
     def __init__(self, plane):
         self._plane = plane
@@ -91,10 +97,11 @@ class _Handler(BaseHTTPRequestHandler):
         )
         verdict = proxy.meddle(request)
         proxy.verdicts[verdict] += 1
-        if verdict == "throttle":
-            return self._refuse(httpx.codes.TOO_MANY_REQUESTS, "Too many requests")
-        if verdict == "refuse":
-            return self._refuse(httpx.codes.FORBIDDEN, "exceeded quota")
+        if verdict in REFUSALS:
+            status, reason, message = REFUSALS[verdict]
+            return self._reply(
+                status, [json.dumps({"reason": reason, "message": message}).encode()]
+            )
         with contextlib.closing(http.send(request, stream=True)) as reply:
             if verdict == "lose reply":
                 self.close_connection = True
@@ -107,9 +114,6 @@ class _Handler(BaseHTTPRequestHandler):
                 return self._reply(reply.status_code, reply.iter_bytes())
             finally:
                 proxy.watches.discard(upstream)
-
-    def _refuse(self, status, message):
-        self._reply(status, [json.dumps({"message": message}).encode()])
 
     def _reply(self, status, chunks):
         self.send_response(status)

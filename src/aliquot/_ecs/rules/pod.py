@@ -1,11 +1,13 @@
 """What a Pod cannot express. The compatibility page lists it from these tables."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 
+from aliquot._core import references
 from aliquot._core.spec import PLAIN_IMAGE
 from aliquot._ecs import shapes as s
 from aliquot._ecs.errors import Finding
@@ -15,6 +17,9 @@ from aliquot._ecs.rules.walk import Document, containers, each, repeated
 _PROBLEM = "is not supported on Kubernetes."
 _NO_NETWORK = "Every Pod has a network. Remove it, and cut the Pod off with a NetworkPolicy."
 _SWAP = "Remove it: swap is the kubelet's setting."
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+_DNS_NAME = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
+_MOST_NAME_SERVERS = 3
 
 # Of a container, whatever their values.
 REFUSED_FIELDS = {
@@ -31,7 +36,17 @@ REFUSED_VALUES = {
     "networkMode": ("`none`", _NO_NETWORK),
     "ipcMode": ("`none`", "A Pod's containers share one IPC namespace. Remove it."),
     "user": ("a name", "Give UID or UID:GID in numbers."),
-    "dockerSecurityOptions": ("any but `no-new-privileges`", "Remove it."),
+    "dockerSecurityOptions": (
+        "any but `no-new-privileges`, or that with `privileged`",
+        "Remove it.",
+    ),
+    "sharedMemorySize": ("beside a mount at `/dev/shm`", "Keep one of the two."),
+    "valueFrom": (
+        "a JSON key with other than letters, digits, `-`, `_` and `.`",
+        "A Secret cannot have that key. Rename it.",
+    ),
+    "dnsServers": ("more than 3 in the task", "A Pod has one list. Shorten it."),
+    "extraHosts": ("a name that DNS does not allow", "Use lower-case letters, digits, - and dots."),
     "mountOptions": ("any, of a `tmpfs`", "Remove them."),
     "initProcessEnabled": (
         "in a task of several containers with no `pidMode`",
@@ -45,7 +60,10 @@ REFUSED_VALUES = {
         "one that two containers have",
         "A Pod's containers share one address. Give each a port of its own.",
     ),
-    "hostname": ("two that differ", "A Pod has one. Give every container the same."),
+    "hostname": (
+        "two that differ, or one that is not a DNS label",
+        "A Pod has one. Give every container the same, in lower-case letters, digits and hyphens.",
+    ),
     "systemControls": ("two values of one parameter", "A Pod has one. Keep one value."),
     "condition": ("`COMPLETE`", "A failed init container fails its Pod. Use SUCCESS."),
     "dependsOn": (
@@ -88,8 +106,21 @@ def _odd_values(container: s.ContainerDefinition, document: Document) -> Iterato
         r"(root|[0-9]{1,9})(:(root|[0-9]{1,9}))?", container.user
     ):
         yield "user"
-    if set(container.docker_security_options or ()) - {"no-new-privileges"}:
+    options = set(container.docker_security_options or ())
+    if options - {"no-new-privileges"} or (options and container.privileged):
         yield "dockerSecurityOptions"
+    mounts = (*(linux.tmpfs or ()), *(container.mount_points or ()))
+    if linux.shared_memory_size and any(one.container_path == "/dev/shm" for one in mounts):
+        yield "linuxParameters.sharedMemorySize"
+    if container.hostname and not re.fullmatch(_DNS_LABEL, container.hostname):
+        yield "hostname"
+    if not all(re.fullmatch(_DNS_NAME, host.hostname) for host in container.extra_hosts or ()):
+        yield "extraHosts"
+    for path, secret in each(container.secrets, "secrets"):
+        with contextlib.suppress(references.BadReferenceError):  # another rule says so
+            key = references.locate_secret(secret.value_from).json_key
+            if key and not re.fullmatch(r"[-.\w]+", key, re.ASCII):
+                yield f"{path}.valueFrom"
     for path, tmpfs in each(linux.tmpfs, "linuxParameters.tmpfs"):
         if tmpfs.mount_options:
             yield f"{path}.mountOptions"
@@ -116,6 +147,8 @@ def _odd_task_values(document: Document) -> Iterator[str]:
         yield f"{anywhere}.portMappings.containerPort"
     if len({member.hostname for member in members if member.hostname}) > 1:
         yield f"{anywhere}.hostname"
+    if len({one for member in members for one in member.dns_servers or ()}) > _MOST_NAME_SERVERS:
+        yield f"{anywhere}.dnsServers"
     controls = {(c.namespace, c.value) for member in members for c in member.system_controls or ()}
     if repeated(name for name, _ in controls):
         yield f"{anywhere}.systemControls"

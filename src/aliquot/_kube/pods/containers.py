@@ -30,7 +30,9 @@ def resources(cpu_units: int | None, memory_mib: int | None) -> dict[str, str]:
 def describe(task: TaskSpec, spec: ContainerSpec, claims: list[dict[str, str]]) -> dict[str, Any]:
     """All but its name, mounts and pull policy."""
     role, sandbox = roles.role_of(task, spec.name), spec.sandbox
-    booked_mib = spec.memory_reservation_mib or spec.memory_limit_mib or 0
+    # Where the task's own memory is booked, its containers' limits may add up to more.
+    limit_mib = None if task.memory_mib else spec.memory_limit_mib
+    booked_mib = spec.memory_reservation_mib or limit_mib or 0
     return given(
         image=spec.image,
         command=_literal(spec.entry_point),

@@ -54,6 +54,8 @@ def disruption(pod: Pod) -> Failure | None:
     target = condition(pod.status.conditions, "DisruptionTarget")
     if pod.status.phase == "Failed" and pod.status.reason:
         why = f"{pod.status.reason}: {pod.status.message}"
+        if _is_rejected(pod):
+            return Failure(StopCause.FAILED_TO_START, f"{_START}: {why}")
     elif target and target.status == "True" and (pod.is_deleted or pod.status.phase == "Failed"):
         why = f"{target.reason}: {target.message}"
     elif pod.is_deleted:
@@ -61,6 +63,13 @@ def disruption(pod: Pod) -> Failure | None:
     else:
         return None
     return Failure(StopCause.INFRASTRUCTURE, f"Its Pod was evicted ({why.strip().rstrip('.:')})")
+
+
+def _is_rejected(pod: Pod) -> bool:
+    """By its kubelet, for what it asks and not for the node's own troubles."""
+    has_run = any(status.container_id for status in pod.containers)
+    is_its_fault = pod.status.reason not in ("Evicted", "NodeShutdown")
+    return pod.status.message.startswith("Pod was rejected") and is_its_fault and not has_run
 
 
 def changes(task: Task, pod: Pod) -> Iterator[Container]:

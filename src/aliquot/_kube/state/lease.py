@@ -68,7 +68,7 @@ class Leadership:
         yield
 
     async def campaign(self) -> None:
-        """Return once this server is the active one. Raises KubeError if it may never be."""
+        """Return once this server is the active one. Raises KubeError if refused at the start."""
         seen: _Lease | None = None
         seen_at, complaint = time.monotonic(), ""
         while True:
@@ -82,7 +82,7 @@ class Leadership:
                     return await self._take(lease, seen.spec.lease_transitions + 1 if seen else 0)
                 self.has_looked.set()
             except KubeError as error:
-                if not (error.is_passing or error.status == 409):
+                if not (error.is_passing or error.status == 409 or self.has_looked.is_set()):
                     raise
                 if error.status != 409 and complaint != str(error):
                     log.warning("Cannot read the Lease: %s. Still trying.", complaint := str(error))

@@ -143,7 +143,7 @@ class ClusterStore:
         try:
             await client.create(self._path, body)
         except KubeError as error:
-            if error.status != 409:
+            if not error.is_duplicate:
                 raise
             found = await client.get(f"{self._path}/{name}", _Stored)
             return found is not None and found.spec.writer == self._writer
