@@ -6,7 +6,7 @@ COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --gen
 ONE_THREAD := OPENBLAS_NUM_THREADS=1
 JS_CLIENT := tests/clients/js
 
-.PHONY: help run test cluster lint bench bench-placement generate lock js-client
+.PHONY: help run test cluster lint bench bench-placement bench-kubernetes generate lock js-client
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -33,6 +33,9 @@ bench-placement: .venv/dev.stamp ## Compare packing policies; TRACES=folder has 
 	$(if $(TRACES),$(ONE_THREAD) $(BIN)/python benchmarks/placement/traces.py "$(TRACES)")
 	$(if $(TRACES),$(ONE_THREAD) $(BIN)/python benchmarks/placement/speed.py "$(TRACES)")
 	$(ONE_THREAD) $(BIN)/python benchmarks/placement/cases.py $(if $(TRACES),"$(TRACES)")
+
+bench-kubernetes: .venv/dev.stamp ## Compare tasks with plain Pods; CASE=large sizes 5,000 nodes
+	$(BIN)/python -m benchmarks.kubernetes.$(or $(CASE),rate) $(ARGS)
 
 generate: .venv/dev.stamp ## Regenerate the wire shapes, the compatibility page and the chart's copies
 	$(BIN)/python tools/generate_shapes.py > src/aliquot/_ecs/shapes.py

@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from botocore.exceptions import ClientError
 
+from aliquot._agent.resource_slice import slice_name
 from tests.support.definitions import share, tagged, whole
+from tests.support.kube.fake_nodes import SLICES
 from tests.support.kube.fleet import Fleet, container
 from tests.support.needs import eventually
 
@@ -152,6 +154,18 @@ def test_a_node_that_kube_scheduler_refuses_for_its_own_reasons_is_left_alone(fl
     second = fleet.join()
     assert fleet.node_of(server.running(arn)) == second
     assert "anti-affinity" in server.workspace.cli("gpus").stdout
+
+
+def test_a_device_that_is_refused_though_free_is_asked_for_again_before_its_node_is_blamed(fleet):
+    server, node = fleet.server, fleet.join()
+    path = f"{SLICES}/{slice_name(node)}"
+    devices = fleet.plane.get(path)["spec"]["devices"]
+    fleet.plane.patch(path, {"spec": {"devices": devices[:1]}})  # its report stays as it was
+    arn = server.run(container(gpu=share(1024)))
+    eventually(lambda: any(p["metadata"]["name"].endswith("-2") for p in fleet.pods(arn)))
+    fleet.plane.patch(path, {"spec": {"devices": devices}})
+    server.running(arn)
+    assert f"No task goes to {node}" not in server.log
 
 
 def test_a_pod_that_admission_refuses_fails_its_task_and_leaves_no_claim(fleet):

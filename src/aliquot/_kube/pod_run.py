@@ -24,6 +24,9 @@ log = logging.getLogger(__name__)
 
 _DOUBT_S = 10  # for which a refusal that the ledger cannot explain may be a passing one
 _DOUBT_STEP_S = 0.25
+# Under load, kube-scheduler 1.34 now and then refuses a share that fits, and looks again only after
+# 5 minutes. A new Pod gets the same place at once.
+_NO_DEVICE, _SLIPS, _SLIP_S = "cannot allocate all claims", 2, 0.5
 _UNSEEN_S = 120
 _UNREADY_STEP_S = 1
 _UNROUTING_S = 5  # for every node's proxy to learn that a Pod has left its Service
@@ -138,9 +141,11 @@ class PodRun:
             self._refused_at = self._refused_at or time.monotonic()
             verdict = scheduled.message.partition(" preemption: ")[0].strip().rstrip(".,")
             if not has_lost_its_room(self.task, self._site.state().ledger_of(self.task)):
-                if time.monotonic() < self._refused_at + _DOUBT_S:
+                may_be_slip = _NO_DEVICE in verdict and self.task.attempt < _SLIPS
+                if time.monotonic() < self._refused_at + (_SLIP_S if may_be_slip else _DOUBT_S):
                     return False
-                await self._nodes.shun(self.node, verdict)
+                if not may_be_slip:
+                    await self._nodes.shun(self.node, verdict)
             self._refusal = f"kube-scheduler refused its place on {self.node} ({verdict})"
         return self._refusal is not None
 
