@@ -118,7 +118,9 @@ def test_what_cannot_start_says_why_in_the_words_of_ecs(server):
         'ResourceInitializationError: secret "ssm.absent" not found': container(
             secrets=[{"name": "A", "valueFrom": "/absent"}]
         ),
-        "CannotCreateContainerError: Kubernetes refused": container(hostname="Not_Allowed"),
+        "CannotCreateContainerError: Kubernetes refused": container(
+                systemControls=[{"namespace": "net.Not Allowed", "value": "1"}]
+            ),
     }
     arns = {reason: server.run(one) for reason, one in doomed.items()}
     for reason, arn in arns.items():
