@@ -15,7 +15,7 @@ run: .venv/run.stamp ## Run the examples; SIMULATE=1xL4 picks simulated GPUs
 	@$(BIN)/python examples/demo.py $(SIMULATE)
 
 test: .venv/dev.stamp js-client ## Run the tests; ARGS="-k name" goes to pytest
-	$(BIN)/python -m pytest -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
+	$(BIN)/python -m pytest -n 4 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 cluster: .venv/dev.stamp ## Run a local Kubernetes until Ctrl-C; as root, with a real node
 	@$(BIN)/python -m tools.cluster

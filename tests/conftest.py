@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.driver import Driver, compile_standins
+from tests.support.kube.fixtures import end_cluster_between
 from tests.support.workspace import Workspace, scratch_directory
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -17,6 +18,14 @@ os.environ |= {
     "AWS_CONFIG_FILE": os.devnull,
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
 }
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item, nextitem):
+    try:
+        return (yield)
+    finally:
+        end_cluster_between(item, nextitem)
 
 
 @pytest.fixture

@@ -49,7 +49,7 @@ def test_logs_label_each_container_unless_one_is_chosen(simulated):
     )
     followed = simulated.workspace.cli("logs", "--follow", arn).stdout
     assert sorted(followed.splitlines()) == ["a | one", "b | two"]
-    assert simulated.output(arn, "b") == "two\n"
+    assert simulated.workspace.cli("logs", arn, "-c", "b").stdout == "two\n"
     assert (
         "Choose from a, b" in simulated.workspace.cli("logs", arn, "-c", "c d", check=False).stderr
     )

@@ -119,8 +119,8 @@ def test_what_cannot_start_says_why_in_the_words_of_ecs(server):
             secrets=[{"name": "A", "valueFrom": "/absent"}]
         ),
         "CannotCreateContainerError: Kubernetes refused": container(
-                systemControls=[{"namespace": "net.Not Allowed", "value": "1"}]
-            ),
+            systemControls=[{"namespace": "net.Not Allowed", "value": "1"}]
+        ),
     }
     arns = {reason: server.run(one) for reason, one in doomed.items()}
     for reason, arn in arns.items():

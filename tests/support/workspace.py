@@ -1,5 +1,6 @@
 """A scratch machine for one test: its own environment, command line and servers."""
 
+import base64
 import configparser
 import contextlib
 import json
@@ -14,6 +15,7 @@ import boto3
 import psutil
 from botocore.config import Config
 
+from tests.support import wire
 from tests.support.definitions import tagged
 from tests.support.driver import write_script
 from tests.support.needs import eventually
@@ -221,7 +223,15 @@ class Server:
         return self.stopped(arn)
 
     def output(self, arn, container=None):
-        return self.workspace.cli("logs", arn, *(["-c", container] if container else [])).stdout
+        """Its standard output, without the cost of starting `aliquot logs`."""
+        query = f"?container={container}" if container else ""
+        reply = wire.get(self, f"/aliquot/v1/tasks/{arn.rpartition('/')[2]}/logs{query}")
+        assert reply.status == 200, reply.body
+        said = {"stdout": b"", "stderr": b"", "error": b""}
+        for entry in map(json.loads, reply.body.splitlines()):
+            said[entry["stream"]] += base64.b64decode(entry["data"])
+        assert not said["error"]
+        return said["stdout"].decode().replace("\r\n", "\n")
 
     def await_output(self, arn, text, container=None):
         return eventually(

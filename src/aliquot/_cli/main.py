@@ -1,5 +1,7 @@
 """The entry point. Commands are imported when they are called, to keep start-up quick."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -34,6 +36,8 @@ def _version() -> str:
 def main() -> None:
     # httpx loads a command line of its own if it can, which slows every start of ours.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
+    # A last collection of every module's objects would add a fifth to a short command's time.
+    atexit.register(gc.freeze)
     app = App(
         name="aliquot",
         help="Share NVIDIA GPUs between containers, through the Amazon ECS API.",
