@@ -39,7 +39,7 @@ async def runtime_class_checks(client: Client, fleet: Fleet) -> list[Check]:
     except KubeError as error:
         return [unknown(name, "whether the RuntimeClass nvidia exists", error)]
     problem = "there is no RuntimeClass nvidia, so the agent's Pods for real GPUs would be refused"
-    fix = 'Create it, or set agent.runtimeClassName: to "" if NVIDIA\'s runtime is the default.'
+    fix = 'Create it, or set agent.runtimeClassName to "" if NVIDIA\'s runtime is the default.'
     return [Check(name, "warn", problem, fix)]
 
 
