@@ -13,7 +13,8 @@ import msgspec
 from aliquot._agent.allocation import Grant
 from aliquot._agent.pods import Holder
 from aliquot._core.base import Frozen
-from aliquot._gpu.access import PIPES_IN_CONTAINER, SHARED_MEMORY, Access, grant_variables
+from aliquot._core.spec import SHARED_MEMORY
+from aliquot._gpu.access import PIPES_IN_CONTAINER, Access, grant_variables
 from aliquot._kube.contract import DRIVER
 
 _KIND = f"{DRIVER}/claim"

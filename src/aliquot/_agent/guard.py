@@ -81,7 +81,6 @@ class Guard:
     def _duties(self) -> dict[Hashable, Duty]:
         duties: dict[Hashable, Duty] = {}
         for booking in filter(self._is_current, self._bookings.by_uid.values()):
-            self._tenants.marks(booking)  # noted now, since a process may outlive its Pod
             for device_id, note in booking.daemons:
                 if not booking.lost:
                     watch = partial(self._watch_daemon, booking.uid, device_id, note)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from aliquot._gpu.access import SHARED_MEMORY
+from aliquot._core.spec import SHARED_MEMORY
 from aliquot._kube.objects import Object, Shape
 
 

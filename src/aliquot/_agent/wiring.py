@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import signal
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -78,9 +79,9 @@ class _Agent:
         launcher = partial(KeptLauncher, state) if settings.has_keeper else OwnLauncher
         self._mps = mps = MpsPool(state, self._changed, bookings.shared_devices, launcher)
         self._inventory = inventory = GpuInventory(host, mps)
-        self._tenants = tenants = Tenants(client, node_name, lambda: self._guard.wake())
+        self._tenants = tenants = Tenants(client, node_name, self._pods_changed)
         self._publisher = Publisher(client, node_name, self._report)
-        self._guard: Guard = Guard(bookings, tenants, mps, host.cdi_directories[-1], self._changed)
+        self._guard = Guard(bookings, tenants, mps, host.cdi_directories[-1], self._changed)
         self._gpus = GpuWatch(inventory, bookings, tenants)
         self._fitness = Fitness(client, node_name, inventory, has_keeper=settings.has_keeper)
         self._preparer = Preparer(
@@ -88,9 +89,12 @@ class _Agent:
         )
         self._plugin = Plugin(socket, node_name, self._preparer)
 
-    def _changed(self) -> None:
-        self._gpus.note()
+    def _pods_changed(self) -> None:
+        self._gpus.note()  # now, since a process may outlive its Pod
         self._guard.wake()
+
+    def _changed(self) -> None:
+        self._pods_changed()
         self._publisher.wake()
 
     def _report(self) -> NodeReport:
@@ -102,7 +106,9 @@ class _Agent:
             with contextlib.suppress(KubeError, TimeoutError):
                 await asyncio.wait_for(self._tenants.mirror.load(), _FIRST_LIST_TIMEOUT_S)
         await self._gpus.survey()
-        await self._rebuild_bookings()
+        # Before all else, or a running share's room would be given away and its daemon ended.
+        if self.bookings.unreadable:
+            await _insist("rebuild the grants", self._preparer.rebuild)
         self._guard.restore_specs()
         async with asyncio.TaskGroup() as group:
             group.create_task(self._mps.run())
@@ -111,32 +117,25 @@ class _Agent:
             group.create_task(self._guard.run())
             group.create_task(self._plugin.run())
             group.create_task(self._preparer.sweep())
-            await self._ensure_manifests()
+            for name in MANIFESTS:
+                await self._ensure_manifest(name)
             await self._fitness.look()
             group.create_task(self._fitness.run(self._publisher.wake))
             await self._publisher.run()
 
-    async def _rebuild_bookings(self) -> None:
-        """Before all else, or a running share's room would be given away and its daemon ended."""
-        failures = 0
-        while self.bookings.unreadable:
-            try:
-                await self._preparer.rebuild()
-            except KubeError as error:
-                if not failures:
-                    log.warning("Cannot rebuild the grants: %s. Still trying.", error)
-                await asyncio.sleep(pause_s(failures := failures + 1, error))
+    async def _ensure_manifest(self, name: str) -> None:
+        try:
+            await _insist("publish the GPUs", partial(manifests.ensure, self._client, name))
+        except AliquotError as error:
+            log.warning("%s", error)
 
-    async def _ensure_manifests(self) -> None:
-        failures, missing = 0, list(MANIFESTS)
-        while missing:
-            try:
-                await manifests.ensure(self._client, missing[0])
-            except KubeError as error:
-                if not failures:
-                    log.warning("Cannot publish the GPUs: %s. Still trying.", error)
-                await asyncio.sleep(pause_s(failures := failures + 1, error))
-                continue
-            except AliquotError as error:
-                log.warning("%s", error)
-            del missing[0]
+
+async def _insist(purpose: str, step: Callable[[], Awaitable[None]]) -> None:
+    failures = 0
+    while True:
+        try:
+            return await step()
+        except KubeError as error:
+            if not failures:
+                log.warning("Cannot %s: %s. Still trying.", purpose, error)
+            await asyncio.sleep(pause_s(failures := failures + 1, error))

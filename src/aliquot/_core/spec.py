@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from aliquot._core.base import Frozen
 
 PLAIN_IMAGE = "host"
+SHARED_MEMORY = "/dev/shm"
 DEFAULT_STOP_TIMEOUT_S = 30
 
 Pairs = tuple[tuple[str, str], ...]
@@ -188,6 +189,10 @@ class TaskSpec(Frozen, frozen=True):
         """With a launch's rules added to those of the definition."""
         expressions = self.placing.expressions + more.expressions
         return replace(self, placing=replace(more, expressions=expressions))
+
+    def awaited_as(self, name: str) -> set[Condition]:
+        """What the other containers wait for of this one."""
+        return {d.condition for c in self.containers for d in c.dependencies if d.container == name}
 
     @property
     def booked_cpu_units(self) -> int:

@@ -40,8 +40,8 @@ def tagged(context: Context, service: Service, tags: Pairs, spec: TaskSpec) -> S
 
 def _never_restarted(spec: TaskSpec) -> str | None:
     """A container that is not essential, and in a Pod neither an init container nor a sidecar."""
-    awaited = {one.container for container in spec.containers for one in container.dependencies}
-    return next((c.name for c in spec.containers if not (c.essential or c.name in awaited)), None)
+    optional = (container.name for container in spec.containers if not container.essential)
+    return next((name for name in optional if not spec.awaited_as(name)), None)
 
 
 def _obstacle(context: Context, port: int) -> str | None:

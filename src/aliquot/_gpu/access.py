@@ -6,11 +6,10 @@ from msgspec.structs import replace
 
 from aliquot._core import confinement
 from aliquot._core.base import Frozen
-from aliquot._core.spec import ContainerSpec, HostPath, Mount, Share
+from aliquot._core.spec import SHARED_MEMORY, ContainerSpec, HostPath, Mount, Share
 from aliquot._gpu.mps_control import DEFAULT_PIPE_DIRECTORY, PIPE_VARIABLE, MpsControl
 
 PIPES_IN_CONTAINER = "/run/aliquot-mps"
-SHARED_MEMORY = "/dev/shm"
 
 
 class Access(Frozen, frozen=True):

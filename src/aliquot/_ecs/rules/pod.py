@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from aliquot._core import references
-from aliquot._core.spec import PLAIN_IMAGE
+from aliquot._core.spec import PLAIN_IMAGE, SHARED_MEMORY
 from aliquot._ecs import shapes as s
 from aliquot._ecs.errors import Finding
 from aliquot._ecs.rules.network import container_ports
@@ -110,7 +110,7 @@ def _odd_values(container: s.ContainerDefinition, document: Document) -> Iterato
     if options - {"no-new-privileges"} or (options and container.privileged):
         yield "dockerSecurityOptions"
     mounts = (*(linux.tmpfs or ()), *(container.mount_points or ()))
-    if linux.shared_memory_size and any(one.container_path == "/dev/shm" for one in mounts):
+    if linux.shared_memory_size and any(one.container_path == SHARED_MEMORY for one in mounts):
         yield "linuxParameters.sharedMemorySize"
     if container.hostname and not re.fullmatch(_DNS_LABEL, container.hostname):
         yield "hostname"

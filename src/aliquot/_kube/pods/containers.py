@@ -112,7 +112,7 @@ def _probes(task: TaskSpec, spec: ContainerSpec, *, is_sidecar: bool) -> dict[st
     if check := spec.health_check:
         # The last retry is waited out by the server: see `status.unhealthy_after_s`.
         probes = {"readinessProbe": _probe(check, max(1, check.retries - 1))}
-        if "healthy" in roles.awaited_as(task, spec.name):
+        if "healthy" in task.awaited_as(spec.name):
             patience_s = max(check.start_period_s, spec.start_timeout_s or 0)
             probes["startupProbe"] = _probe(
                 check, ceil(patience_s / check.interval_s) + check.retries

@@ -7,12 +7,8 @@ from aliquot._core.spec import ContainerSpec, TaskSpec
 Role = Literal["init", "sidecar", "main"]
 
 
-def awaited_as(spec: TaskSpec, name: str) -> set[str]:
-    return {d.condition for c in spec.containers for d in c.dependencies if d.container == name}
-
-
 def role_of(spec: TaskSpec, name: str) -> Role:
-    conditions = awaited_as(spec, name)
+    conditions = spec.awaited_as(name)
     return "init" if "succeeded" in conditions else "sidecar" if conditions else "main"
 
 

@@ -3,9 +3,7 @@
 from typing import Any
 
 from aliquot._core import confinement
-from aliquot._core.spec import EngineVolume, HostPath, Sandbox, Tmpfs
-
-_SHARED_MEMORY = "/dev/shm"
+from aliquot._core.spec import SHARED_MEMORY, EngineVolume, HostPath, Sandbox, Tmpfs
 
 
 class Volumes:
@@ -26,7 +24,7 @@ class Volumes:
             mounts.append({"name": name, "mountPath": mount.target, "readOnly": mount.read_only})
         in_memory = list(sandbox.tmpfs)
         if sandbox.shared_memory_mib:
-            in_memory.append(Tmpfs(_SHARED_MEMORY, sandbox.shared_memory_mib))
+            in_memory.append(Tmpfs(SHARED_MEMORY, sandbox.shared_memory_mib))
         for tmpfs in in_memory:
             name = self._add({"emptyDir": {"medium": "Memory", "sizeLimit": f"{tmpfs.size_mib}Mi"}})
             mounts.append({"name": name, "mountPath": tmpfs.target})
