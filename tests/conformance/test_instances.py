@@ -2,14 +2,10 @@
 
 import pytest
 
-from tests.conformance.views import IDLE, arns, gpu_states, reasons
-from tests.support.definitions import share
+from tests.support.definitions import member_of, share
 from tests.support.needs import eventually
 from tests.support.shared_server import L4_MIB
-
-
-def member_of(expression):
-    return [{"type": "memberOf", "expression": expression}]
+from tests.support.views import IDLE, arns, gpu_states, reasons
 
 
 @pytest.fixture

@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.conformance.views import (
+from tests.support.definitions import share, whole
+from tests.support.shared_server import L4_MIB
+from tests.support.views import (
     DEDICATED,
     IDLE,
     arns,
@@ -12,8 +14,6 @@ from tests.conformance.views import (
     remaining,
     shared,
 )
-from tests.support.definitions import share, whole
-from tests.support.shared_server import L4_MIB
 
 
 def test_sharing_containers_of_a_task_get_the_same_gpu(server, container):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.conformance.views import arns
 from tests.support.definitions import share, tagged
+from tests.support.views import arns
 from tests.support.wire import ARN, CLIENT, INVALID, refused
 
 

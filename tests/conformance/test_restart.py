@@ -1,5 +1,5 @@
-from tests.conformance.views import arns, gpu_table
 from tests.support.definitions import share, tagged, whole
+from tests.support.views import arns, gpu_table
 
 
 def test_a_killed_server_comes_back_with_all_that_it_acknowledged(server, container, name):

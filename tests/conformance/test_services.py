@@ -1,6 +1,6 @@
-from tests.conformance.views import IDLE, gpu_states, shared
 from tests.support.definitions import share
 from tests.support.needs import eventually
+from tests.support.views import IDLE, gpu_states, shared
 from tests.support.wire import INVALID, refused
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.conformance.views import IDLE, arns, gpu_states
 from tests.support.definitions import share, tagged, whole
+from tests.support.views import IDLE, arns, gpu_states
 
 PROMPTLY = {"Delay": 0.03, "MaxAttempts": 1500}
 

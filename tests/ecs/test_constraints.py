@@ -4,12 +4,8 @@ from collections import Counter
 
 import pytest
 
-from tests.support.definitions import container, share
+from tests.support.definitions import container, member_of, share
 from tests.support.wire import CLIENT, INVALID, refused
-
-
-def member_of(expression):
-    return [{"type": "memberOf", "expression": expression}]
 
 
 @pytest.fixture

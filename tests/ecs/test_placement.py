@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.definitions import container, share, whole
 from tests.support.shared_server import L4_MIB
+from tests.support.views import remaining
 
 IDLE = ("IDLE", L4_MIB, 0)
 DEDICATED = ("DEDICATED", 0, 1)
@@ -21,11 +22,6 @@ def sharers(*sizes):
 
 def gpu_ids(server, arn):
     return [member.get("gpuIds") for member in server.task(arn)["containers"]]
-
-
-def remaining(server):
-    resources = server.instance()["remainingResources"]
-    return {r["name"]: r.get("stringSetValue", r["integerValue"]) for r in resources}
 
 
 def listener(host_port, protocol="tcp"):

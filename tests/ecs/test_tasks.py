@@ -4,6 +4,7 @@ import pytest
 from botocore.exceptions import WaiterError
 
 from tests.support.definitions import container, share, variables, whole
+from tests.support.views import arns
 from tests.support.wire import ARN, CLIENT, INVALID, post, refused
 from tests.support.workspace import NETWORK
 
@@ -14,10 +15,6 @@ PROMPTLY = {"Delay": 0.02, "MaxAttempts": 2000}
 @pytest.fixture
 def definition(server, name):
     return server.register(container(), family=name)
-
-
-def arns(reply):
-    return [task["taskArn"] for task in reply["tasks"]]
 
 
 def overriding(**fields):

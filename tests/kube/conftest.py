@@ -21,3 +21,10 @@ def node(plane, namespace):  # noqa: F811
 @pytest.fixture
 def claims(plane, namespace):  # noqa: F811
     return Claims(plane, namespace)
+
+
+@pytest.fixture
+def fleet(served):
+    """The module's own `served`, left with no node and no work after each test."""
+    yield served
+    served.clear()

@@ -22,12 +22,6 @@ def served(plane):
         yield fleet
 
 
-@pytest.fixture
-def fleet(served):
-    yield served
-    served.clear()
-
-
 def attributes(instance):
     return {one["name"]: one.get("value") for one in instance["attributes"]}
 

@@ -20,12 +20,6 @@ def served(plane):
         yield fleet
 
 
-@pytest.fixture
-def fleet(served):
-    yield served
-    served.clear()
-
-
 def only_gpu(fleet):
     (gpu,) = fleet.server.workspace.cli_json("gpus")
     return gpu

@@ -25,10 +25,9 @@ def served():
 
 
 @pytest.fixture
-def fleet(served):
-    served.join("2xL4")
-    yield served
-    served.clear()
+def fleet(fleet):
+    fleet.join("2xL4")
+    return fleet
 
 
 def end(fleet, arn, code):

@@ -22,6 +22,10 @@ def sliced(profile, script="sleep 300", *, gpu=None, **fields):
     return container(script, gpu=gpu or whole(), dockerLabels=labels, **fields)
 
 
+def member_of(expression):
+    return [{"type": "memberOf", "expression": expression}]
+
+
 def tagged(tags):
     return [{"key": key, "value": value} for key, value in tags.items()]
 

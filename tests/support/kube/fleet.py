@@ -4,7 +4,7 @@ import contextlib
 import secrets
 
 from tests.support import definitions
-from tests.support.kube import fake_nodes
+from tests.support.kube import fake_nodes, gpu_claims
 from tests.support.kube.agents import Agent, publish_simulated
 from tests.support.kube.api_proxy import ApiProxy
 from tests.support.kube.fake_nodes import FakeKubelets
@@ -131,11 +131,7 @@ class Fleet:
 
     def native_pod(self, name, memory_mib=None, *, node=None, affinity=None, **resources):
         """A Pod of a plain Kubernetes user, with a share or else a whole GPU."""
-        exactly = {"deviceClassName": "gpu.aliquot.dev"}
-        if memory_mib:
-            capacity = {"requests": {"memory": f"{memory_mib}Mi"}}
-            exactly = {"deviceClassName": "share.aliquot.dev", "capacity": capacity}
-        devices = {"requests": [{"name": "gpu", "exactly": exactly}]}
+        devices = {"requests": [gpu_claims.share(memory_mib) if memory_mib else gpu_claims.whole()]}
         self.plane.create(
             self.claims_path, {"metadata": {"name": name}, "spec": {"devices": devices}}
         )

@@ -1,4 +1,4 @@
-"""The parts of replies that these tests compare."""
+"""The parts of replies that tests compare."""
 
 from tests.support.shared_server import L4_MIB
 
